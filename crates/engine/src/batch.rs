@@ -1,0 +1,267 @@
+//! Turning a source's rows into batches, by the rules that every source shares: which values may be
+//! replaced, which rows are bad, and where a read can be taken up again.
+
+use std::borrow::Cow;
+use std::time::{Duration, Instant};
+
+use crate::copy::CopyRows;
+use crate::key::Key;
+use crate::options::{BadRows, BadValues};
+use crate::source::{Complete, KeysSeen, Position, Scan};
+use crate::{Code, Error, Result};
+
+/// A slow source's rows are passed on after this long, so that they can be committed.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub rows: CopyRows,
+    /// The rows in `rows`, which leaves out the rejects.
+    pub count: u64,
+    pub replaced: u64,
+    pub rejects: Vec<Reject>,
+    /// Set when this batch ends between two distinct values of the scan's order.
+    pub resume_after: Option<Position>,
+    rejected_bytes: usize,
+}
+
+impl Batch {
+    pub fn bytes(&self) -> usize {
+        self.rows.as_bytes().len() + self.rejected_bytes
+    }
+}
+
+/// A bad row.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reject {
+    pub column: String,
+    /// Such as `(id)=(5)`.
+    pub key: Option<String>,
+    pub code: Code,
+    pub reason: String,
+    /// Each column's name and its value as text.
+    pub row: serde_json::Value,
+}
+
+impl Reject {
+    /// The error of a stream that does not set its bad rows aside.
+    pub fn into_error(self) -> Error {
+        let hint = "Mend the row or the column's type, or set the option bad_rows to 'reject' to keep such rows in inflow.rejects.";
+        Error::new(self.code, describe(&self.column, self.key.as_deref(), &self.reason)).hint(hint)
+    }
+}
+
+fn describe(column: &str, key: Option<&str>, reason: &str) -> String {
+    let row = key.map(|key| format!(" of row {key}")).unwrap_or_default();
+    format!("bad value in column \"{column}\"{row}: {reason}")
+}
+
+/// A key as PostgreSQL's own errors print one, or `None` for a stream without a key.
+pub fn key_text<'a>(parts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Option<String> {
+    let (names, values): (Vec<&str>, Vec<String>) =
+        parts.into_iter().map(|(name, value)| (name, value.map_or("null".into(), |text| shortened(&text)))).unzip();
+    (!names.is_empty()).then(|| format!("({})=({})", names.join(", "), values.join(", ")))
+}
+
+/// The start of a value, for a message.
+pub fn shortened(text: &str) -> String {
+    const MOST: usize = 200;
+    if text.len() <= MOST { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(MOST)]) }
+}
+
+/// What became of one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    Exact,
+    Null,
+    /// A zero or impossible date, written as NULL.
+    BadDate,
+    /// Text with a NUL or with bytes that are no character, written with a stand-in for each.
+    BadText,
+}
+
+/// Text as PostgreSQL can hold it.
+#[inline]
+pub fn clean_text(bytes: &[u8]) -> (Cow<'_, str>, Written) {
+    match str::from_utf8(bytes) {
+        Ok(text) if !bytes.contains(&0) => (Cow::Borrowed(text), Written::Exact),
+        _ => (Cow::Owned(String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}")), Written::BadText),
+    }
+}
+
+/// JSON as `jsonb` can hold it, which is without an escaped NUL.
+pub fn clean_json(bytes: &[u8]) -> (Cow<'_, str>, Written) {
+    let (text, written) = clean_text(bytes);
+    if !text.contains("\\u0000") {
+        return (text, written);
+    }
+    // Splitting at escaped backslashes leaves only the backslashes that begin an escape.
+    let cleaned = text.split("\\\\").map(|part| part.replace("\\u0000", "\\ufffd")).collect::<Vec<_>>().join("\\\\");
+    let written = if cleaned == text { written } else { Written::BadText };
+    (Cow::Owned(cleaned), written)
+}
+
+/// A row as a driver gives it. Columns are numbered as in the scan.
+pub trait Row {
+    fn write(&self, column: usize, rows: &mut CopyRows) -> Result<Written>;
+
+    /// The value as a person would read it.
+    fn show(&self, column: usize) -> Option<String>;
+
+    /// An update key's value, unless it is NULL or zero.
+    fn key(&self, column: usize) -> Option<Key>;
+
+    /// The value as a part of a `Position`, unless the read could not go on from it.
+    fn position(&self, column: usize) -> Option<String>;
+
+    fn same(&self, other: &Self, column: usize) -> bool;
+}
+
+pub struct Batcher<'a, R> {
+    scan: &'a Scan,
+    in_key: Vec<bool>,
+    batch: Batch,
+    begun: Instant,
+    /// The row before, in an ordered scan.
+    previous: Option<R>,
+    /// The last batch ended inside a run of equal values, so the next ends with that run.
+    position_owed: bool,
+    keys: KeysSeen,
+}
+
+impl<'a, R: Row> Batcher<'a, R> {
+    pub fn new(scan: &'a Scan) -> Self {
+        let in_key = (0..scan.columns.len()).map(|column| scan.key.contains(&column)).collect();
+        let (batch, keys) = Default::default();
+        Batcher { scan, in_key, batch, begun: Instant::now(), previous: None, position_owed: false, keys }
+    }
+
+    /// Adds a row. Gives the rows before it, if they made a batch.
+    #[inline]
+    pub fn push(&mut self, row: R) -> Result<Option<Batch>> {
+        let ready = self.cut_before(&row);
+        self.write(&row)?;
+        if let Some(watch) = self.scan.watch {
+            let key = row.key(watch.column);
+            self.keys.unset += u64::from(key.is_none());
+            self.keys.greatest = self.keys.greatest.max(key);
+            if watch.limit.is_none() || key <= watch.limit {
+                self.keys.greatest_due = self.keys.greatest_due.max(key);
+            }
+        }
+        if self.scan.order.is_some() {
+            self.previous = Some(row);
+        }
+        Ok(ready)
+    }
+
+    /// To be called only when the source has said that its result is whole.
+    pub fn finish(self) -> (Option<Batch>, Complete) {
+        (Some(self.batch).filter(|batch| batch.bytes() > 0), Complete { keys: self.keys })
+    }
+
+    #[inline]
+    fn cut_before(&mut self, next: &R) -> Option<Batch> {
+        let bytes = self.batch.bytes();
+        // The clock is read for few rows, since that costs as much as encoding one.
+        let timely = self.batch.count < 64 || self.batch.count.is_multiple_of(64);
+        let full = bytes >= self.scan.batch_bytes || (bytes > 0 && timely && self.begun.elapsed() >= LONGEST_WAIT);
+        if !full && !self.position_owed {
+            return None;
+        }
+        let position = self.scan.order.as_ref().zip(self.previous.as_ref()).and_then(|(order, previous)| {
+            let distinct = order.columns.iter().any(|&column| !previous.same(next, column));
+            distinct
+                .then(|| order.columns.iter().map(|&column| previous.position(column)).collect::<Option<Position>>())?
+        });
+        if !full && position.is_none() {
+            return None;
+        }
+        self.position_owed = self.scan.order.is_some() && position.is_none();
+        self.begun = Instant::now();
+        let fresh = Batch { rows: CopyRows::with_capacity(self.scan.batch_bytes + 4096), ..Batch::default() };
+        Some(Batch { resume_after: position, ..std::mem::replace(&mut self.batch, fresh) })
+    }
+
+    #[inline]
+    fn write(&mut self, row: &R) -> Result<()> {
+        let start = self.batch.rows.as_bytes().len();
+        let mut replaced = 0;
+        self.batch.rows.begin_row(self.in_key.len());
+        for (column, &in_key) in self.in_key.iter().enumerate() {
+            let written = row.write(column, &mut self.batch.rows)?;
+            if written == Written::Exact || (written == Written::Null && !in_key) {
+                continue;
+            }
+            if in_key {
+                self.batch.rows.truncate(start);
+                return self.reject(row, column, written);
+            }
+            if self.scan.bad_values == BadValues::Fail {
+                let (code, reason) = fault(row, column, written);
+                let message = describe(&self.scan.columns[column].name, self.key_of(row).as_deref(), &reason);
+                return Err(
+                    Error::new(code, message).hint("Mend the value, or set the option bad_values to 'replace'.")
+                );
+            }
+            replaced += 1;
+        }
+        self.batch.count += 1;
+        self.batch.replaced += replaced;
+        Ok(())
+    }
+
+    #[cold]
+    fn reject(&mut self, row: &R, column: usize, written: Written) -> Result<()> {
+        let (code, reason) = fault(row, column, written);
+        let values = self.scan.columns.iter().enumerate().map(|(at, column)| (column.name.clone(), row.show(at)));
+        let reject = Reject {
+            column: self.scan.columns[column].name.clone(),
+            key: self.key_of(row),
+            code,
+            reason,
+            row: values.collect(),
+        };
+        if self.scan.bad_rows == BadRows::Fail {
+            let row = shortened(&reject.row.to_string());
+            return Err(reject.into_error().detail(format!("The row is {row}.")));
+        }
+        self.batch.rejected_bytes += 512 + reject.row.to_string().len();
+        self.batch.rejects.push(reject);
+        Ok(())
+    }
+
+    fn key_of(&self, row: &R) -> Option<String> {
+        key_text(self.scan.key.iter().map(|&column| (self.scan.columns[column].name.as_str(), row.show(column))))
+    }
+}
+
+fn fault(row: &impl Row, column: usize, written: Written) -> (Code, String) {
+    match written {
+        Written::BadDate => (Code::BAD_DATE, format!("{} is not a date", row.show(column).unwrap_or_default())),
+        Written::BadText => (Code::BAD_CHARACTER, "the text holds a NUL, or bytes that are no character".into()),
+        Written::Null | Written::Exact => (Code::NULL_KEY, "a primary key cannot be NULL".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_real_nul_escape_is_replaced_in_json() {
+        let clean = |json: &str| {
+            let (text, written) = clean_json(json.as_bytes());
+            (text.into_owned(), written)
+        };
+        assert_eq!(clean(r#""a\u0000b""#), (r#""a\ufffdb""#.into(), Written::BadText));
+        assert_eq!(clean(r#""a\\u0000b""#), (r#""a\\u0000b""#.into(), Written::Exact));
+        assert_eq!(clean(r#""a\\\u0000""#), (r#""a\\\ufffd""#.into(), Written::BadText));
+    }
+
+    #[test]
+    fn both_halves_of_text_survive_a_nul() {
+        assert_eq!(clean_text(b"left\0right"), ("left\u{fffd}right".into(), Written::BadText));
+        assert_eq!(clean_text("Zoë \u{fffd}".as_bytes()).1, Written::Exact);
+    }
+}

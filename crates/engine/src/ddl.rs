@@ -1,0 +1,59 @@
+//! The only changes that we make to a target's shape. None drops or narrows anything.
+
+use crate::name::{TableName, quote, quote_all};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewColumn {
+    pub name: String,
+    pub type_name: String,
+    pub not_null: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ddl {
+    CreateSchema,
+    CreateTable(Vec<NewColumn>),
+    AddColumns(Vec<NewColumn>),
+    CreateUniqueIndex {
+        name: String,
+        columns: Vec<String>,
+    },
+    CreateIndex {
+        column: String,
+    },
+    /// Makes a unique index the primary key. The stream works without, so this may be left for a later run.
+    AttachKey {
+        index: String,
+    },
+}
+
+impl Ddl {
+    pub fn statements(&self, target: &TableName) -> Vec<String> {
+        let table = target.sql();
+        let list = |columns: &[NewColumn], before: &str| -> String {
+            let sql = |c: &NewColumn| {
+                format!("{before}{} {}{}", quote(&c.name), c.type_name, if c.not_null { " NOT NULL" } else { "" })
+            };
+            columns.iter().map(sql).collect::<Vec<_>>().join(", ")
+        };
+        match self {
+            Ddl::CreateSchema => vec![format!("CREATE SCHEMA IF NOT EXISTS {}", quote(&target.schema))],
+            Ddl::CreateTable(columns) => vec![
+                format!("CREATE TABLE {table} ({})", list(columns, "")),
+                // Until it has a key. Without an identity, a published table refuses even an empty UPDATE.
+                format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),
+            ],
+            Ddl::AddColumns(columns) => vec![format!("ALTER TABLE {table} {}", list(columns, "ADD COLUMN "))],
+            Ddl::CreateUniqueIndex { name, columns } => {
+                vec![format!("CREATE UNIQUE INDEX {} ON {table} ({})", quote(name), quote_all(columns))]
+            }
+            Ddl::CreateIndex { column } => vec![format!("CREATE INDEX ON {table} ({})", quote(column))],
+            Ddl::AttachKey { index } => {
+                vec![format!(
+                    "ALTER TABLE {table} ADD PRIMARY KEY USING INDEX {}, REPLICA IDENTITY DEFAULT",
+                    quote(index)
+                )]
+            }
+        }
+    }
+}

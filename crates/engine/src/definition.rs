@@ -1,0 +1,165 @@
+//! What is fixed when a stream is added: its target, mode and keys. Later runs never guess them again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::listed;
+use crate::key::{KeyKind, UpdateKey};
+use crate::name::{SourceTable, TableName};
+use crate::options::{Deletes, Mode, StreamOptions};
+use crate::schema::{Description, Object, VALUE_VARIABLE};
+use crate::{Code, Error, Result, shape};
+
+/// The most columns in a PostgreSQL index.
+const LONGEST_KEY: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub target: TableName,
+    pub mode: Mode,
+    /// Source columns, in their exact spelling. Empty for none.
+    pub primary_key: Vec<String>,
+    pub update_key: Option<String>,
+    /// As it was when the stream was added, so that `reset` can read a cursor without the source.
+    pub key_kind: Option<KeyKind>,
+    pub deletes: Deletes,
+}
+
+/// All that the planner knows of a stream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stream {
+    pub object: Object,
+    pub options: StreamOptions,
+    pub definition: Definition,
+}
+
+/// What a stream with this `object` argument and these options reads.
+pub fn object(text: &str, options: &StreamOptions) -> Result<Object> {
+    Ok(match &options.query {
+        Some(query) => Object::Query(query.clone()),
+        None => Object::Table(SourceTable::parse(text)?),
+    })
+}
+
+impl Definition {
+    /// `foreign_rows` says that the target holds rows that this stream did not put there.
+    pub fn fix(
+        object: &Object,
+        options: &StreamOptions,
+        description: &Description,
+        target: TableName,
+        foreign_rows: bool,
+    ) -> Result<Definition> {
+        if let Some(error) = shape::unknown_columns(&options.shaping, description, object).into_iter().next() {
+            return Err(error);
+        }
+        let primary_key = primary_key(object, options, description)?;
+        let update_key = options
+            .update_key
+            .as_ref()
+            .map(|name| UpdateKey::find(name, options.epoch, description, object))
+            .transpose()?;
+        let key_is_named = update_key.is_some() || options.primary_key.as_ref().is_some_and(|key| !key.is_empty());
+        let mode = match options.mode {
+            Some(mode) => mode,
+            None if key_is_named => Mode::Incremental,
+            None if foreign_rows => {
+                return Err(Error::new(Code::WRONG_STATE, format!("target {target} already holds rows"))
+                    .detail("The default mode, full_refresh, would delete those that the source does not have.")
+                    .hint("Name a mode or a key, or another target."));
+            }
+            None => Mode::FullRefresh,
+        };
+        let definition = Definition {
+            target,
+            mode,
+            primary_key,
+            key_kind: update_key.as_ref().map(|key| key.kind),
+            update_key: update_key.map(|key| key.column.name),
+            deletes: options.deletes.unwrap_or(if mode == Mode::FullRefresh { Deletes::Hard } else { Deletes::Skip }),
+        };
+        definition.check(object, options)?;
+        Ok(definition)
+    }
+
+    fn check(&self, object: &Object, options: &StreamOptions) -> Result<()> {
+        let keyless = self.primary_key.is_empty();
+        if self.mode == Mode::Incremental && keyless && self.update_key.is_none() {
+            return Err(Error::invalid(
+                format!("mode incremental needs a key, and {object} has none"),
+                "Name a primary_key or an update_key, or use mode => 'full_refresh'.",
+            ));
+        }
+        let default_deletes = (self.mode == Mode::FullRefresh) == (self.deletes == Deletes::Hard);
+        if keyless && !default_deletes {
+            return Err(Error::invalid(
+                "this value of deletes needs a primary key",
+                "Name a primary_key, or leave deletes out.",
+            ));
+        }
+        if self.deletes != Deletes::Skip && object.uses(VALUE_VARIABLE) {
+            return Err(Error::invalid(
+                "a query that uses {incremental_value} cannot find deletes, since it may return one page of many",
+                "Name an update_key and leave deletes out, or use {incremental_where_cond}.",
+            ));
+        }
+        if self.mode == Mode::Incremental && self.deletes == Deletes::Hard {
+            return Err(
+                Error::not_built("deletes \"hard\" in mode incremental").hint("Mode full_refresh applies deletes.")
+            );
+        }
+        if options.epoch.is_some() && self.update_key.is_none() {
+            return Err(Error::invalid("update_key_epoch needs an update key", "Name the column in update_key."));
+        }
+        if options.follows_clock && (!self.has_cursor() || self.key_kind == Some(KeyKind::Integer)) {
+            return Err(Error::invalid(
+                "cursor_from \"last_success\" needs an incremental stream whose update key tells the time",
+                "Name a date or time column in update_key, or declare an integer to be one with update_key_epoch.",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn has_cursor(&self) -> bool {
+        self.mode == Mode::Incremental && self.update_key.is_some()
+    }
+
+    pub fn appends(&self) -> bool {
+        self.mode == Mode::Incremental && self.primary_key.is_empty()
+    }
+
+    /// What each run does, as a sentence.
+    pub fn summary(&self) -> String {
+        let key = format!("({})", self.primary_key.join(", "));
+        let work = match (self.update_key.as_ref().filter(|_| self.has_cursor()), self.primary_key.is_empty()) {
+            (Some(update_key), false) => {
+                format!("reads the rows whose {update_key} has moved, and upserts them by {key}")
+            }
+            (Some(update_key), true) => format!("reads the rows whose {update_key} is new, and appends them"),
+            (None, false) => format!("reads every row, and upserts those that differ by {key}"),
+            (None, true) => "reads every row, and inserts those that the target lacks".into(),
+        };
+        let deletes = match self.deletes {
+            Deletes::Hard => "Rows that the source does not have are deleted.",
+            Deletes::Skip => "Rows deleted at the source stay in the target (deletes is skip).",
+        };
+        format!("Each run {work}. {deletes}")
+    }
+}
+
+fn primary_key(object: &Object, options: &StreamOptions, description: &Description) -> Result<Vec<String>> {
+    let Some(names) = &options.primary_key else {
+        return Ok(description.natural_key().map(|index| index.columns.clone()).unwrap_or_default());
+    };
+    let mut key: Vec<String> = Vec::new();
+    for name in names {
+        let column = description.require(name, "primary key", object)?;
+        if key.contains(&column.name) || key.len() == LONGEST_KEY {
+            return Err(Error::invalid(
+                format!("{} cannot be a primary key", listed(names)),
+                format!("Name each column once, and at most {LONGEST_KEY}."),
+            ));
+        }
+        key.push(column.name.clone());
+    }
+    Ok(key)
+}

@@ -1,0 +1,157 @@
+//! The one error type. It is what a user finally reads: a SQLSTATE, the cause and a hint.
+
+use std::fmt;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A SQLSTATE.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Code(pub [u8; 5]);
+
+impl Code {
+    pub const CANNOT_CONNECT: Code = Code(*b"08001");
+    pub const CONNECTION_REJECTED: Code = Code(*b"08004");
+    pub const CONNECTION_LOST: Code = Code(*b"08006");
+    pub const PROTOCOL_VIOLATION: Code = Code(*b"08P01");
+    pub const NOT_SUPPORTED: Code = Code(*b"0A000");
+    pub const BAD_VALUE: Code = Code(*b"22000");
+    pub const NULL_ARGUMENT: Code = Code(*b"22004");
+    pub const BAD_DATE: Code = Code(*b"22008");
+    pub const BAD_CHARACTER: Code = Code(*b"22021");
+    pub const INVALID_PARAMETER: Code = Code(*b"22023");
+    pub const NULL_KEY: Code = Code(*b"23502");
+    pub const DUPLICATE_KEY: Code = Code(*b"23505");
+    pub const ACTIVE_TRANSACTION: Code = Code(*b"25001");
+    pub const BAD_AUTHORIZATION: Code = Code(*b"28000");
+    pub const BAD_PASSWORD: Code = Code(*b"28P01");
+    pub const STILL_IN_USE: Code = Code(*b"2BP01");
+    pub const CANNOT_COMMIT: Code = Code(*b"2D000");
+    pub const PASSWORD_REQUIRED: Code = Code(*b"2F003");
+    pub const UNKNOWN_DATABASE: Code = Code(*b"3D000");
+    pub const UNKNOWN_SCHEMA: Code = Code(*b"3F000");
+    pub const TRY_AGAIN: Code = Code(*b"40001");
+    pub const NO_RIGHT: Code = Code(*b"42501");
+    pub const SYNTAX: Code = Code(*b"42601");
+    pub const BAD_NAME: Code = Code(*b"42602");
+    pub const DUPLICATE_COLUMN: Code = Code(*b"42701");
+    pub const AMBIGUOUS_COLUMN: Code = Code(*b"42702");
+    pub const UNKNOWN_COLUMN: Code = Code(*b"42703");
+    pub const UNKNOWN_OBJECT: Code = Code(*b"42704");
+    pub const DUPLICATE_OBJECT: Code = Code(*b"42710");
+    pub const WRONG_TYPE: Code = Code(*b"42804");
+    pub const WRONG_KIND: Code = Code(*b"42809");
+    pub const UNKNOWN_FUNCTION: Code = Code(*b"42883");
+    pub const UNKNOWN_TABLE: Code = Code(*b"42P01");
+    pub const TOO_MANY_CONNECTIONS: Code = Code(*b"53300");
+    pub const NO_WORKER: Code = Code(*b"53400");
+    pub const PAST_LIMIT: Code = Code(*b"54000");
+    pub const TOO_MANY_COLUMNS: Code = Code(*b"54011");
+    pub const WRONG_STATE: Code = Code(*b"55000");
+    pub const LOCK_NOT_AVAILABLE: Code = Code(*b"55P03");
+    pub const CANCELLED: Code = Code(*b"57014");
+    pub const WORKER_LOST: Code = Code(*b"57P01");
+    pub const UNREADABLE_FILE: Code = Code(*b"58P01");
+    pub const SOURCE_ERROR: Code = Code(*b"HV000");
+    pub const INTERNAL: Code = Code(*b"XX000");
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or("XX000")
+    }
+
+    /// The first two characters, which name the kind of fault.
+    pub fn class(&self) -> &str {
+        &self.as_str()[..2]
+    }
+}
+
+impl fmt::Debug for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Error {
+        Error { code, message: message.into(), detail: None, hint: None }
+    }
+
+    /// An argument or option that makes no sense.
+    pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
+        Error::new(Code::INVALID_PARAMETER, message).hint(hint)
+    }
+
+    /// A part of the interface that this release lacks.
+    pub fn not_built(what: impl fmt::Display) -> Error {
+        Error::new(Code::NOT_SUPPORTED, format!("{what} is not supported by this version of pg_inflow"))
+            .hint("The manual's reference page lists what is.")
+    }
+
+    pub fn internal(message: impl fmt::Display) -> Error {
+        Error::new(Code::INTERNAL, message.to_string()).hint("This is a bug in pg_inflow. Please report it.")
+    }
+
+    pub fn detail(mut self, detail: impl Into<String>) -> Error {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Error {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Gives a hint to an error that came without one.
+    pub fn or_hint(mut self, hint: impl Into<String>) -> Error {
+        self.hint.get_or_insert_with(|| hint.into());
+        self
+    }
+
+    /// Replaces the hint with the known word that `given` most resembles, if one does.
+    pub fn suggest<'a>(self, given: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+        match nearest(given, known) {
+            Some((word, likeness)) if likeness >= 0.5 => self.hint(format!("Did you mean \"{word}\"?")),
+            _ => self,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The known word most like `given`, and how alike they are from 0 to 1.
+pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<(&'a str, f64)> {
+    let given: String = given.chars().take(128).flat_map(char::to_lowercase).collect();
+    known
+        .into_iter()
+        .map(|word| (word, strsim::normalized_damerau_levenshtein(&given, &word.to_lowercase())))
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+/// "a, b and c", cut short where there are many.
+pub fn listed<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 20;
+    let mut words: Vec<String> = words.into_iter().map(|word| word.as_ref().to_owned()).collect();
+    if words.len() > MOST {
+        let more = words.len() - MOST;
+        words.truncate(MOST);
+        words.push(format!("{more} more"));
+    }
+    match words.split_last() {
+        None => "none".into(),
+        Some((last, [])) => last.clone(),
+        Some((last, rest)) => format!("{} and {last}", rest.join(", ")),
+    }
+}

@@ -1,0 +1,28 @@
+//! The logic of pg_inflow that needs no server: options, names, the cursor, the planner and the queue's policy.
+//!
+//! Nothing here knows PostgreSQL's internals or any driver, so its tests take seconds.
+
+pub mod address;
+pub mod batch;
+pub mod copy;
+pub mod cursor;
+pub mod ddl;
+pub mod definition;
+pub mod error;
+pub mod guard;
+pub mod key;
+pub mod name;
+pub mod options;
+pub mod paging;
+pub mod plan;
+pub mod queue;
+pub mod retry;
+pub mod schema;
+pub mod selector;
+pub mod shape;
+pub mod source;
+pub mod state;
+pub mod survey;
+pub mod table;
+
+pub use error::{Code, Error, Result};

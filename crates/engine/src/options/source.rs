@@ -1,0 +1,81 @@
+//! A source's options.
+
+use std::time::Duration;
+
+use chrono::{DateTime, FixedOffset, Offset, TimeZone};
+
+use super::{IntervalParser, Options, Reader, check_keys};
+use crate::Result;
+use crate::cursor::Clock;
+use crate::key::{Nanos, SECOND};
+
+const KNOWN: &[&str] = &["check", "connect_timeout", "read_timeout", "max_connections", "password_file", "time_zone"];
+const NOT_BUILT: &[&str] = &["hash_key", "endpoint", "region", "access_key_id"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceOptions {
+    pub check: bool,
+    pub connect_timeout: Duration,
+    /// The longest silence from the source.
+    pub read_timeout: Duration,
+    pub max_connections: Option<u32>,
+    pub password_file: Option<String>,
+    /// The zone of wall-clock update keys, where it is not the server's.
+    pub time_zone: Option<Zone>,
+}
+
+impl SourceOptions {
+    pub fn parse(options: &Options, parse_interval: IntervalParser) -> Result<SourceOptions> {
+        SourceOptions::check_keys(options)?;
+        let reader = Reader { options, parse_interval };
+        let duration = |key: &str, default_seconds: i128| -> Result<Duration> {
+            let nanos = reader.interval(key, false)?.unwrap_or(default_seconds * SECOND);
+            Ok(Duration::from_nanos(nanos as u64))
+        };
+        Ok(SourceOptions {
+            check: reader.flag("check")?.unwrap_or(true),
+            connect_timeout: duration("connect_timeout", 10)?,
+            read_timeout: duration("read_timeout", 600)?,
+            max_connections: reader.count("max_connections", 1, 1000)?,
+            password_file: reader.text("password_file")?,
+            time_zone: reader.get(
+                "time_zone",
+                "a zone such as Europe/Berlin or UTC, or an offset such as +02:00",
+                |value| Zone::parse(value.as_str()?),
+            )?,
+        })
+    }
+
+    /// Also for a patch, whose nulls vanish when it is merged.
+    pub fn check_keys(options: &Options) -> Result<()> {
+        check_keys(options, KNOWN, NOT_BUILT)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zone {
+    Named(chrono_tz::Tz),
+    Fixed(FixedOffset),
+}
+
+impl Zone {
+    pub fn parse(text: &str) -> Option<Zone> {
+        let named = chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(text));
+        named.map(|zone| Zone::Named(*zone)).or_else(|| text.parse().ok().map(Zone::Fixed))
+    }
+
+    /// Seconds east of UTC at an instant.
+    fn offset_at(self, seconds: i64) -> i32 {
+        let utc = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
+        match self {
+            Zone::Named(zone) => zone.offset_from_utc_datetime(&utc).fix().local_minus_utc(),
+            Zone::Fixed(offset) => offset.local_minus_utc(),
+        }
+    }
+
+    /// The same instant as `clock`, in this zone.
+    pub fn localize(self, clock: Clock, lookback: Nanos) -> Clock {
+        let earlier = clock.now - (lookback / SECOND) as i64 - 1;
+        Clock { offset: self.offset_at(clock.now), earlier_offset: self.offset_at(earlier), ..clock }
+    }
+}

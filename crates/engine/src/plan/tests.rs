@@ -1,0 +1,177 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cursor::{Clock, Rules};
+use crate::definition::Definition;
+use crate::key::{KeyKind, MINUTE, UpdateKey};
+use crate::name::{SourceTable, TableName};
+use crate::options::tests::stream;
+use crate::schema::{Column, Description, Index, Type};
+use crate::table::{Table, TableColumn, TableIndex};
+
+/// A source table `t(id, u)` and its target, on which plans are run in imagination.
+struct World {
+    stream: Stream,
+    description: Description,
+    local: Local,
+    state: State,
+    now: i64,
+}
+
+fn column(name: &str, local_type: Type) -> Column {
+    Column { name: name.into(), source_type: "any".into(), collation: None, local_type, nullable: name != "id" }
+}
+
+impl World {
+    fn new(options: Value) -> World {
+        let index = |name: &str, unique| Index {
+            name: name.into(),
+            columns: vec![name.into()],
+            primary: unique,
+            unique,
+            resumable: true,
+        };
+        let description = Description {
+            columns: vec![column("id", Type::Integer), column("u", Type::Timestamp(0))],
+            indexes: vec![index("id", true), index("u", false)],
+            ..Description::default()
+        };
+        let (object, options) = (Object::Table(SourceTable::parse("t").unwrap()), stream(options).unwrap());
+        let target = TableName { schema: "s".into(), name: "t".into() };
+        let definition = Definition::fix(&object, &options, &description, target, false).unwrap();
+        let local = Local { free_key_name: "t_pkey".into(), ..Local::default() };
+        World {
+            stream: Stream { object, options, definition },
+            description,
+            local,
+            state: State::default(),
+            now: 1_700_000_001,
+        }
+    }
+
+    fn plan(&mut self, job: i64, full_load: bool) -> Plan {
+        self.now += 60;
+        let find = |name: &String| UpdateKey::find(name, None, &self.description, &self.stream.object).unwrap();
+        let update_key = self.stream.definition.update_key.as_ref().map(find);
+        let clock = Clock { now: self.now, nanos: 0, offset: 0, earlier_offset: 0 };
+        let rules =
+            Rules { kind: KeyKind::WallClock, lookback: 10 * MINUTE, zone_is_known: true, follows_clock: false };
+        let probe = Probe { rules, mark: Mark { clock, greatest: clock.as_key(rules.kind) } };
+        let probe = self.stream.definition.has_cursor().then_some(probe);
+        let survey = Survey { description: self.description.clone(), update_key, probe, warnings: vec![] };
+        plan(&self.stream, &survey, &self.local, self.state.clone(), Request { job, full_load, batch_bytes: 1 })
+            .unwrap()
+    }
+
+    fn commit(&mut self, plan: &Plan, state: State) {
+        let column = |field: &crate::shape::Field| TableColumn {
+            name: field.name.clone(),
+            type_name: field.local_type.clone(),
+            not_null: true,
+            generated: false,
+        };
+        let key = TableIndex { name: "t_pkey".into(), columns: vec!["id".into()], unique: true, primary: true };
+        let indexes = Vec::from_iter(state.load.is_none().then_some(key));
+        self.local.table =
+            Some(Table { columns: plan.layout.fields.iter().map(column).collect(), indexes, ..Table::default() });
+        self.state = State { has_rows: true, ..state };
+    }
+
+    fn sync(&mut self) -> Plan {
+        let plan = self.plan(1, false);
+        self.commit(&plan, plan.finished(KeysSeen::default()));
+        plan
+    }
+
+    fn half_load(&mut self) -> Plan {
+        let plan = self.plan(1, false);
+        self.commit(&plan, plan.paused(vec!["5".into()]));
+        plan
+    }
+}
+
+#[test]
+fn a_first_load_builds_its_key_last_and_the_next_run_reads_from_the_floor() {
+    let mut world = World::new(json!({"update_key": "U"}));
+    let first = world.sync();
+    assert!(matches!(first.prepare[..], [Ddl::CreateSchema, Ddl::CreateTable(_)]));
+    assert!(matches!(first.finish[..], [Ddl::CreateUniqueIndex { .. }, Ddl::AttachKey { .. }]));
+    assert_eq!((&first.write, &first.scan.rows), (&Write::Insert, &Rows::All));
+    let second = world.sync();
+    assert_eq!((second.action(), &second.scan.order), ("upsert from the cursor", &None));
+    assert!(second.prepare.is_empty() && second.finish.is_empty());
+}
+
+#[test]
+fn a_resumed_load_keeps_its_first_mark() {
+    let mut world = World::new(json!({"update_key": "u"}));
+    let first = world.half_load();
+    let resumed = world.plan(2, false);
+    assert_eq!(resumed.scan.order.as_ref().unwrap().after, Some(vec!["5".into()]));
+    assert_eq!(resumed.finished(KeysSeen::default()).cursor, first.finished(KeysSeen::default()).cursor);
+}
+
+#[test]
+fn a_load_is_not_resumed_under_another_collation_or_by_another_full_load() {
+    let mut world = World::new(json!({"update_key": "u"}));
+    world.half_load();
+    assert_eq!(world.plan(1, true).action(), "resume the first load");
+    assert_eq!(world.plan(2, true).action(), "compare every row");
+    world.description.columns[0].collation = Some("other".into());
+    let plan = world.plan(1, false);
+    assert_eq!(plan.action(), "compare every row");
+    assert!(matches!(plan.prepare[..], [Ddl::CreateUniqueIndex { .. }]));
+}
+
+#[test]
+fn a_resumed_mirror_removes_nothing_since_it_reads_only_the_rest() {
+    let mut world = World::new(json!({}));
+    world.half_load();
+    assert!(!world.sync().remove_missing);
+    assert!(world.sync().remove_missing);
+}
+
+#[test]
+fn an_emptied_target_is_loaded_again() {
+    let mut world = World::new(json!({"update_key": "u"}));
+    world.sync();
+    world.local.table.as_mut().unwrap().is_empty = true;
+    let plan = world.plan(2, false);
+    assert_eq!((plan.action(), plan.scan.rows), ("first load", Rows::All));
+}
+
+#[test]
+fn a_new_column_is_owed_its_values_from_the_commit_that_adds_it() {
+    let mut world = World::new(json!({"update_key": "u"}));
+    world.sync();
+    world.description.columns.push(column("tier", Type::Integer));
+    let plan = world.plan(2, false);
+    assert!(matches!(plan.prepare[..], [Ddl::AddColumns(_)]));
+    world.commit(&plan, plan.state.clone());
+    assert_eq!(world.sync().scan.rows, Rows::All);
+    assert_ne!(world.sync().scan.rows, Rows::All);
+}
+
+#[test]
+fn an_append_stream_matches_on_its_first_columns_only() {
+    let mut world = World::new(json!({"update_key": "u", "primary_key": ""}));
+    world.sync();
+    world.description.columns.insert(0, column("tier", Type::Integer));
+    world.sync();
+    assert_eq!(world.sync().write, Write::Append { matched: vec![1, 2], within: Some(2) });
+}
+
+#[test]
+fn a_key_that_the_source_does_not_enforce_is_indexed_first_and_merged() {
+    let plan = World::new(json!({"primary_key": "u"})).plan(1, false);
+    assert_eq!((plan.write, plan.scan.order), (Write::Upsert { unique: false }, None));
+    assert!(matches!(plan.prepare.last(), Some(Ddl::CreateUniqueIndex { .. })));
+}
+
+#[test]
+fn a_stored_state_reads_back() {
+    let mut world = World::new(json!({"update_key": "u"}));
+    world.sync();
+    assert_eq!(serde_json::from_str::<State>(&serde_json::to_string(&world.state).unwrap()).unwrap(), world.state);
+    assert_eq!(serde_json::from_str::<State>("{}").unwrap(), State::default());
+}

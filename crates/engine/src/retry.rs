@@ -1,0 +1,61 @@
+//! Which faults pass by themselves, and how long to wait for that. Decided here and nowhere else.
+
+use std::time::Duration;
+
+use crate::Code;
+
+pub const DEFAULT_RETRIES: u32 = 3;
+
+/// A job whose worker keeps dying is given up after this many deaths, or after its `retries` if those are more.
+const LEAST_TRIES_AFTER_LOSS: u32 = 3;
+
+fn is_passing(code: Code) -> bool {
+    match code.class() {
+        // Connections, except those that the source turned down or spoke another protocol on.
+        "08" => code != Code::CONNECTION_REJECTED && code != Code::PROTOCOL_VIOLATION,
+        // Deadlocks and serialization failures; too little disk, memory or connections.
+        "40" | "53" => true,
+        _ => code == Code::LOCK_NOT_AVAILABLE || code == Code::WORKER_LOST,
+    }
+}
+
+/// How long to wait before trying again, or `None` to fail the job. `failures` counts this one.
+/// `chance` is any number, and spreads out the jobs that failed together.
+pub fn delay(code: Code, failures: u32, retries: u32, chance: u32) -> Option<Duration> {
+    if code == Code::WORKER_LOST {
+        return (failures <= retries.max(LEAST_TRIES_AFTER_LOSS))
+            .then_some(Duration::from_millis(200) * (failures - 1));
+    }
+    if !is_passing(code) || failures > retries {
+        return None;
+    }
+    let longest = Duration::from_secs((1u64 << (failures - 1).min(9)).min(300));
+    Some(longest.mul_f64(0.5 + f64::from(chance % 1000) / 2000.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_passing_faults_are_retried() {
+        for code in [Code::CANNOT_CONNECT, Code::CONNECTION_LOST, Code::LOCK_NOT_AVAILABLE, Code(*b"40P01")] {
+            assert!(delay(code, 3, 3, 0).is_some() && delay(code, 4, 3, 0).is_none(), "{code:?}");
+        }
+        for code in [Code::BAD_PASSWORD, Code::UNKNOWN_TABLE, Code::CANCELLED, Code::WRONG_STATE, Code::NULL_KEY] {
+            assert_eq!(delay(code, 1, 3, 0), None, "{code:?}");
+        }
+    }
+
+    #[test]
+    fn waits_double_up_to_five_minutes() {
+        let seconds = |failures, chance| delay(Code::CONNECTION_LOST, failures, 1000, chance).unwrap().as_secs_f64();
+        assert_eq!([seconds(1, 0), seconds(2, 0), seconds(3, 500), seconds(1000, 0)], [0.5, 1.0, 3.0, 150.0]);
+    }
+
+    #[test]
+    fn a_lost_worker_is_replaced_even_without_retries_but_not_for_ever() {
+        assert_eq!(delay(Code::WORKER_LOST, 1, 0, 0), Some(Duration::ZERO));
+        assert_eq!(delay(Code::WORKER_LOST, 4, 0, 0), None);
+    }
+}

@@ -1,0 +1,180 @@
+//! What a source says of an object: its columns, with the local type that holds each, and its indexes.
+
+use crate::error::listed;
+use crate::name::SourceTable;
+use crate::{Code, Error, Result};
+
+/// What a stream reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Object {
+    Table(SourceTable),
+    Query(String),
+}
+
+/// In a query: our whole predicate.
+pub const WHERE_VARIABLE: &str = "{incremental_where_cond}";
+/// In a query: a literal just below the least key wanted.
+pub const VALUE_VARIABLE: &str = "{incremental_value}";
+
+impl Object {
+    pub fn uses(&self, variable: &str) -> bool {
+        matches!(self, Object::Query(sql) if sql.contains(variable))
+    }
+
+    /// Whether this is a query that filters by the cursor itself and may return only the first rows of many.
+    pub fn may_page(&self) -> bool {
+        let Object::Query(sql) = self else { return false };
+        let mut words = sql.split(|c: char| !c.is_alphanumeric() && c != '_');
+        (self.uses(WHERE_VARIABLE) || self.uses(VALUE_VARIABLE))
+            && words.any(|word| ["limit", "fetch", "top"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+    }
+}
+
+impl std::fmt::Display for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Object::Table(table) => table.fmt(f),
+            Object::Query(_) => f.write_str("the query"),
+        }
+    }
+}
+
+/// The local type that holds a source column's whole range. Sources encode values as this type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Boolean,
+    SmallInt,
+    Integer,
+    BigInt,
+    /// Precision and scale, where they are known.
+    Numeric(Option<(u16, u16)>),
+    Real,
+    Double,
+    /// The greatest length in characters, where it is known.
+    Text(Option<u32>),
+    Bits(u16),
+    Date,
+    /// Digits after the second.
+    Timestamp(u8),
+    TimestampTz(u8),
+    Interval,
+    Json,
+    Uuid,
+    Bytes,
+    /// EWKB.
+    Spatial,
+}
+
+impl Type {
+    /// The name that `format_type` gives it. `geometry` is that of PostGIS's type, if it is installed.
+    pub fn sql(self, geometry: Option<&str>) -> String {
+        match self {
+            Type::Numeric(Some((precision, scale))) => return format!("numeric({precision},{scale})"),
+            Type::Bits(length) => return format!("bit varying({length})"),
+            Type::Boolean => "boolean",
+            Type::SmallInt => "smallint",
+            Type::Integer => "integer",
+            Type::BigInt => "bigint",
+            Type::Numeric(None) => "numeric",
+            Type::Real => "real",
+            Type::Double => "double precision",
+            Type::Text(_) => "text",
+            Type::Date => "date",
+            Type::Timestamp(_) => "timestamp without time zone",
+            Type::TimestampTz(_) => "timestamp with time zone",
+            Type::Interval => "interval",
+            Type::Json => "jsonb",
+            Type::Uuid => "uuid",
+            Type::Bytes => "bytea",
+            Type::Spatial => geometry.unwrap_or("bytea"),
+        }
+        .to_owned()
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Type::SmallInt | Type::Integer | Type::BigInt | Type::Numeric(Some((..=30, 0))))
+    }
+
+    pub fn is_time(self) -> bool {
+        matches!(self, Type::Date | Type::Timestamp(_) | Type::TimestampTz(_))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    /// As the source spells it, such as `int(10) unsigned`.
+    pub source_type: String,
+    pub collation: Option<String>,
+    pub local_type: Type,
+    pub nullable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Index {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub primary: bool,
+    pub unique: bool,
+    /// The source can read in this index's order, and go on after any of its values.
+    pub resumable: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Description {
+    pub columns: Vec<Column>,
+    pub indexes: Vec<Index>,
+    pub is_table: bool,
+    pub estimated_rows: Option<u64>,
+    /// Foreign keys whose actions change rows without any trigger or `ON UPDATE` clause noticing.
+    pub silent_foreign_keys: Vec<String>,
+}
+
+impl Description {
+    /// The column of that name, without regard to case unless two differ by nothing else.
+    pub fn find(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name).or_else(|| {
+            let lower = name.to_lowercase();
+            self.columns.iter().find(|column| column.name.to_lowercase() == lower)
+        })
+    }
+
+    /// As `find`, for a column that the option `role` names and that must exist.
+    pub fn require(&self, name: &str, role: &str, object: &Object) -> Result<&Column> {
+        self.find(name).ok_or_else(|| {
+            let names = || self.columns.iter().map(|column| column.name.as_str());
+            Error::new(Code::UNKNOWN_COLUMN, format!("{role} \"{name}\" is not a column of {object}"))
+                .detail(format!("Its columns are {}.", listed(names())))
+                .hint("Name one of its columns, or grant the source's user SELECT on this one.")
+                .suggest(name, names())
+        })
+    }
+
+    /// The primary key, else the narrowest unique index without NULLs.
+    pub fn natural_key(&self) -> Option<&Index> {
+        self.indexes
+            .iter()
+            .filter(|index| self.identifies_rows(index))
+            .min_by_key(|index| (!index.primary, index.columns.len()))
+    }
+
+    /// Whether the source sees to it that no two rows share these columns' values.
+    pub fn enforces(&self, key: &[String]) -> bool {
+        self.indexes.iter().any(|index| index.unique && index.columns.iter().all(|column| key.contains(column)))
+    }
+
+    pub fn identifies_rows(&self, index: &Index) -> bool {
+        index.unique && index.columns.iter().all(|name| self.find(name).is_some_and(|column| !column.nullable))
+    }
+
+    /// A column that looks like an update key. It is only ever suggested.
+    pub fn likely_update_key(&self) -> Option<&Column> {
+        const WORDS: [&str; 4] = ["updat", "modif", "chang", "edit"];
+        WORDS.iter().find_map(|word| {
+            self.columns.iter().find(|column| {
+                let words = crate::name::Casing::Snake.apply(&column.name).replace("last", "last_");
+                column.local_type.is_time() && words.split('_').any(|part| part.starts_with(word))
+            })
+        })
+    }
+}

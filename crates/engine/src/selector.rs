@@ -1,0 +1,104 @@
+//! Choosing by name: streams here, and tables on a source.
+
+use wildmatch::WildMatch;
+
+use crate::source::{Listed, Source};
+use crate::{Code, Error, Result};
+
+pub struct Candidate<'a> {
+    pub name: &'a str,
+    pub source: &'a str,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Selected {
+    /// The position among the candidates.
+    pub index: usize,
+    /// Named outright, rather than swept up by a glob or a source.
+    pub named: bool,
+}
+
+/// The candidates that `selector` matches, in their own order. It is a name, a glob, `source:NAME`, or a comma
+/// list of these. Each part of a list must match one unless `missing_ok`.
+pub fn select(selector: &str, candidates: &[Candidate<'_>], missing_ok: bool) -> Result<Vec<Selected>> {
+    // A name may itself hold a comma or a star.
+    let is_name = |text: &str| candidates.iter().any(|candidate| candidate.name == text);
+    let parts: Vec<&str> =
+        if is_name(selector) { vec![selector] } else { selector.split(',').map(str::trim).collect() };
+
+    let mut chosen: Vec<Option<bool>> = vec![None; candidates.len()];
+    for part in parts {
+        let named = is_name(part);
+        let source = part.strip_prefix("source:");
+        let glob = WildMatch::new(source.unwrap_or(part));
+        let mut found = false;
+        for (candidate, choice) in candidates.iter().zip(&mut chosen) {
+            let subject = if source.is_some() { candidate.source } else { candidate.name };
+            if if named { candidate.name == part } else { glob.matches(subject) } {
+                *choice = Some(named || *choice == Some(true));
+                found = true;
+            }
+        }
+        if !found && !missing_ok {
+            let error = Error::new(Code::UNKNOWN_OBJECT, format!("no stream matches \"{part}\""))
+                .hint("inflow.streams lists your streams, and inflow.add_stream() adds one.");
+            let by_table = candidates.iter().find(|c| c.name.rsplit_once('.').is_some_and(|(_, table)| table == part));
+            return Err(match by_table {
+                Some(candidate) => error.hint(format!("Did you mean \"{}\"?", candidate.name)),
+                None => error.suggest(part, candidates.iter().map(|candidate| candidate.name)),
+            });
+        }
+    }
+    Ok(chosen.into_iter().enumerate().filter_map(|(index, named)| Some(Selected { index, named: named? })).collect())
+}
+
+/// `table` or `schema.table`, with `*` and `?`, matched without regard to case.
+pub struct Pattern {
+    schema: Option<String>,
+    table: WildMatch,
+}
+
+impl Pattern {
+    pub fn parse(text: &str) -> Result<Pattern> {
+        let (schema, table) = crate::name::split(text, "pattern")?;
+        Ok(Pattern { schema: schema.map(|part| part.text), table: WildMatch::new_case_insensitive(&table.text) })
+    }
+
+    /// The source's tables and views that match. `own` is the connection's schema.
+    pub fn find(&self, source: &mut dyn Source, own: Option<&str>) -> Result<Vec<Listed>> {
+        let mut schemas = source.schemas()?;
+        match self.schema.as_deref().map(WildMatch::new_case_insensitive) {
+            Some(glob) => schemas.retain(|schema| glob.matches(schema)),
+            None => schemas = own.map_or(schemas, |own| vec![own.to_owned()]),
+        }
+        let mut found = Vec::new();
+        for schema in schemas {
+            found.extend(source.list(&schema)?.into_iter().filter(|listed| self.table.matches(&listed.table.name)));
+        }
+        Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pick(selector: &str) -> Result<Vec<(usize, bool)>> {
+        let all = [("shop.orders", "shop"), ("shop.items", "shop"), ("a,b*", "crm")]
+            .map(|(name, source)| Candidate { name, source });
+        Ok(select(selector, &all, false)?.into_iter().map(|s| (s.index, s.named)).collect())
+    }
+
+    #[test]
+    fn every_form_selects_each_stream_once() {
+        assert_eq!(pick("shop.items, shop.*").unwrap(), [(0, false), (1, true)]);
+        assert_eq!(pick("source:crm,shop.order?").unwrap(), [(0, false), (2, false)]);
+        assert_eq!(pick("a,b*").unwrap(), [(2, true)]);
+    }
+
+    #[test]
+    fn a_part_that_matches_nothing_is_an_error() {
+        assert_eq!(pick("shop.*,source:nope").unwrap_err().code, Code::UNKNOWN_OBJECT);
+        assert_eq!(pick("items").unwrap_err().hint.unwrap(), "Did you mean \"shop.items\"?");
+    }
+}

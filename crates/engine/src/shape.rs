@@ -1,0 +1,248 @@
+//! From a source's columns to the target's: `select`, `exclude`, `rename`, casing and `types`, in that order.
+
+use std::collections::{BTreeMap, HashSet};
+
+use wildmatch::WildMatch;
+
+use crate::name::{LONGEST, fitted, suffixed};
+use crate::options::Shaping;
+use crate::schema::{Column, Description, Object, Type};
+use crate::table::Local;
+use crate::{Code, Error, Result};
+
+const MOST_COLUMNS: usize = 1600;
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
+/// PostgreSQL's longest `varchar(n)`.
+const LONGEST_VARCHAR: u32 = 10_485_760;
+const UNKNOWN_LENGTH: u32 = 2000;
+
+/// A column that is read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub column: Column,
+    /// The type that its values arrive as.
+    pub wire_type: String,
+    /// Its name in the target.
+    pub name: String,
+    /// Its type in the target: the one that it has, or will be given.
+    pub local_type: String,
+    /// The type that `types` or `type_map` asks for.
+    pub wanted_type: Option<String>,
+    /// False for a column that is read for our own use, or that the target generates.
+    pub stored: bool,
+}
+
+impl Field {
+    pub fn new(column: &Column, local: &Local) -> Field {
+        let wire_type = column.local_type.sql(local.geometry.as_deref());
+        let (name, local_type) = (column.name.clone(), wire_type.clone());
+        Field { column: column.clone(), wire_type, name, local_type, wanted_type: None, stored: false }
+    }
+}
+
+/// An error for each name in the options that matches no column.
+pub fn unknown_columns(shaping: &Shaping, description: &Description, object: &Object) -> Vec<Error> {
+    let lists = shaping.select.iter().flatten().map(|name| ("select", name));
+    let lists = lists.chain(shaping.exclude.iter().map(|name| ("exclude", name))).filter(|(_, name)| !is_glob(name));
+    let maps = [("rename", &shaping.rename), ("types", &shaping.types)];
+    let maps = maps.into_iter().flat_map(|(option, pairs)| pairs.iter().map(move |(name, _)| (option, name)));
+    lists
+        .chain(maps)
+        .filter_map(|(option, name)| description.require(name, &format!("{option} entry"), object).err())
+        .collect()
+}
+
+/// The columns to store. `known` holds the names that earlier runs gave.
+pub fn fields(
+    shaping: &Shaping,
+    description: &Description,
+    local: &Local,
+    known: &BTreeMap<String, String>,
+) -> Result<Vec<Field>> {
+    let columns = chosen(shaping, description)?;
+    let names = local_names(shaping, description, &columns, known)?;
+    let exact: HashSet<String> = names.iter().cloned().collect();
+    let mut spare: Vec<_> =
+        local.table.iter().flat_map(|table| &table.columns).filter(|c| !exact.contains(&c.name)).collect();
+    let types = by_column(&shaping.types, description);
+
+    let field = |(column, name): (&Column, String)| -> Field {
+        let mut field = Field { name, stored: true, ..Field::new(column, local) };
+        field.wanted_type =
+            types.get(column.name.as_str()).copied().or_else(|| mapped_type(shaping, column)).map(str::to_owned);
+        let existing = local.table.as_ref().and_then(|table| table.column(&field.name)).or_else(|| {
+            let lower = field.name.to_lowercase();
+            spare.iter().position(|other| other.name.to_lowercase() == lower).map(|at| spare.remove(at))
+        });
+        match (existing, &field.wanted_type, column.local_type) {
+            (Some(existing), ..) => {
+                field.name.clone_from(&existing.name);
+                field.local_type.clone_from(&existing.type_name);
+                field.stored = !existing.generated;
+            }
+            (None, Some(wanted), _) => field.local_type.clone_from(wanted),
+            (None, None, Type::Text(length)) if shaping.string_lengths => {
+                field.local_type =
+                    format!("character varying({})", length.unwrap_or(UNKNOWN_LENGTH).clamp(1, LONGEST_VARCHAR));
+            }
+            (None, None, _) => {}
+        }
+        field
+    };
+    Ok(columns.into_iter().zip(names).map(field).collect())
+}
+
+fn is_glob(name: &str) -> bool {
+    name.contains(['*', '?'])
+}
+
+fn matching<'a>(pattern: &str, description: &'a Description) -> Vec<&'a Column> {
+    match description.find(pattern) {
+        None if is_glob(pattern) => {
+            let glob = WildMatch::new_case_insensitive(pattern);
+            description.columns.iter().filter(|column| glob.matches(&column.name)).collect()
+        }
+        found => found.into_iter().collect(),
+    }
+}
+
+fn chosen<'a>(shaping: &Shaping, description: &'a Description) -> Result<Vec<&'a Column>> {
+    let mut columns: Vec<&Column> = match &shaping.select {
+        Some(patterns) => patterns.iter().flat_map(|pattern| matching(pattern, description)).collect(),
+        None => description.columns.iter().collect(),
+    };
+    let mut gone: HashSet<&str> = shaping
+        .exclude
+        .iter()
+        .flat_map(|pattern| matching(pattern, description))
+        .map(|column| column.name.as_str())
+        .collect();
+    columns.retain(|column| gone.insert(&column.name));
+    match columns.len() {
+        0 => Err(Error::invalid("select and exclude leave no column", "Keep at least one.")),
+        1..=MOST_COLUMNS => Ok(columns),
+        count => Err(Error::new(
+            Code::TOO_MANY_COLUMNS,
+            format!("the stream has {count} columns, and a table can have {MOST_COLUMNS}"),
+        )
+        .hint("Leave some out with the option select or exclude.")),
+    }
+}
+
+/// An option's values by the exact name of each column that exists.
+fn by_column<'a>(pairs: &'a [(String, String)], description: &'a Description) -> BTreeMap<&'a str, &'a str> {
+    pairs.iter().filter_map(|(name, value)| Some((description.find(name)?.name.as_str(), value.as_str()))).collect()
+}
+
+/// `type_map`'s entry for the source's whole type, else for that type without its length.
+fn mapped_type<'a>(shaping: &'a Shaping, column: &Column) -> Option<&'a str> {
+    let whole = column.source_type.as_str();
+    let bare = match (whole.find('('), whole.rfind(')')) {
+        (Some(open), Some(close)) => format!("{}{}", &whole[..open], &whole[close + 1..]),
+        _ => whole.to_owned(),
+    };
+    let entry = |name: &str| shaping.type_map.iter().find(|(from, _)| from.trim().eq_ignore_ascii_case(name));
+    entry(whole).or_else(|| entry(&bare)).map(|(_, to)| to.as_str())
+}
+
+fn local_names(
+    shaping: &Shaping,
+    description: &Description,
+    columns: &[&Column],
+    known: &BTreeMap<String, String>,
+) -> Result<Vec<String>> {
+    let renames = by_column(&shaping.rename, description);
+    let mut taken: HashSet<String> = SYSTEM_COLUMNS.map(str::to_owned).into();
+    let mut names: Vec<Option<String>> = vec![None; columns.len()];
+    for (column, slot) in columns.iter().zip(&mut names) {
+        let Some(&name) = renames.get(column.name.as_str()) else { continue };
+        if name.len() > LONGEST || !taken.insert(name.to_owned()) {
+            return Err(Error::new(
+                Code::DUPLICATE_COLUMN,
+                format!("column \"{}\" cannot be renamed \"{name}\"", column.name),
+            )
+            .hint("A new name has at most 63 bytes, and is not that of another column or of a system column."));
+        }
+        *slot = Some(name.to_owned());
+    }
+
+    // A name goes to the column that had it, else to one that is spelt so, else to the first that wants it.
+    let cased = |column: &Column| shaping.casing.apply(&column.name);
+    type Claim<'a> = &'a dyn Fn(&Column) -> Option<String>;
+    let claims: [Claim<'_>; 4] = [
+        &|column| known.get(&column.name).cloned(),
+        &|column| Some(cased(column)).filter(|name| *name == column.name && name.len() <= LONGEST),
+        &|column| Some(fitted(&cased(column), &column.name)),
+        &|column| Some(suffixed(&cased(column), &column.name)),
+    ];
+    for claim in claims {
+        for (column, slot) in columns.iter().zip(&mut names).filter(|(_, slot)| slot.is_none()) {
+            *slot = claim(column).filter(|name| !name.is_empty() && taken.insert(name.clone()));
+        }
+    }
+    let named = |(column, name): (&&Column, Option<String>)| {
+        name.ok_or_else(|| {
+            Error::new(Code::DUPLICATE_COLUMN, format!("no local name is left for column \"{}\"", column.name))
+                .hint("Give it one with the option rename.")
+        })
+    };
+    columns.iter().zip(names).map(named).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::options::tests::stream;
+
+    fn shaped(names: &[&str], options: Value, known: &[(&str, &str)]) -> Result<Vec<(String, String)>> {
+        let column = |name: &&str| Column {
+            name: (*name).into(),
+            source_type: "tinyint(1) unsigned".into(),
+            collation: None,
+            local_type: Type::SmallInt,
+            nullable: true,
+        };
+        let description = Description { columns: names.iter().map(column).collect(), ..Description::default() };
+        let known = known.iter().map(|&(from, to)| (from.into(), to.into())).collect();
+        let fields = fields(&stream(options)?.shaping, &description, &Local::default(), &known)?;
+        Ok(fields.into_iter().map(|field| (field.name, field.local_type)).collect())
+    }
+
+    fn names(columns: &[&str], options: Value, known: &[(&str, &str)]) -> Vec<String> {
+        shaped(columns, options, known).unwrap().into_iter().map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn options_apply_in_order_and_without_regard_to_case() {
+        let options = json!({"select": ["Z", "a*"], "exclude": "A2", "rename": {"z": "Last"}});
+        assert_eq!(names(&["a1", "a2", "b", "z"], options, &[]), ["Last", "a1"]);
+    }
+
+    #[test]
+    fn colliding_names_get_a_suffix_and_old_columns_keep_theirs() {
+        let snake = || json!({"column_casing": "snake"});
+        assert_eq!(
+            names(&["aB", "a_b", "xmin"], snake(), &[]),
+            [suffixed("a_b", "aB"), "a_b".into(), suffixed("xmin", "xmin")]
+        );
+        assert_eq!(names(&["aB", "a_b"], snake(), &[("aB", "a_b")]), ["a_b".into(), suffixed("a_b", "a_b")]);
+    }
+
+    #[test]
+    fn types_win_over_the_type_map() {
+        let options = json!({"types": {"A": "integer"}, "type_map": {"TINYINT unsigned": "boolean"}});
+        let types: Vec<_> = shaped(&["a", "b"], options, &[]).unwrap().into_iter().map(|(_, name)| name).collect();
+        assert_eq!(types, ["integer", "boolean"]);
+    }
+
+    #[test]
+    fn too_many_columns_and_none_are_refused() {
+        let many: Vec<String> = (0..1601).map(|n| format!("c{n}")).collect();
+        let many: Vec<&str> = many.iter().map(String::as_str).collect();
+        assert_eq!(shaped(&many, json!({}), &[]).unwrap_err().code, Code::TOO_MANY_COLUMNS);
+        assert_eq!(shaped(&many, json!({"exclude": "c0"}), &[]).unwrap().len(), 1600);
+        assert_eq!(shaped(&["a"], json!({"exclude": "*"}), &[]).unwrap_err().code, Code::INVALID_PARAMETER);
+    }
+}

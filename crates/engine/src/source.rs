@@ -1,0 +1,148 @@
+//! What every kind of source does. Modes know sources only through these traits.
+
+use std::time::Duration;
+
+use crate::Result;
+use crate::batch::Batch;
+use crate::cursor::{Clock, Floor};
+use crate::key::{Key, Nanos, UpdateKey};
+use crate::name::SourceTable;
+use crate::options::{BadRows, BadValues};
+use crate::schema::{Column, Description, Object};
+
+/// Polled during every wait. It returns if the work is to go on, and otherwise unwinds or ends the process.
+pub type CancelHook = fn();
+
+/// A connection to a source. Calls block, each has a deadline, and each polls the cancel hook.
+pub trait Source {
+    /// The schemas that hold users' tables.
+    fn schemas(&mut self) -> Result<Vec<String>>;
+
+    /// A schema's tables and views. Those of the connection's own are named without it.
+    fn list(&mut self, schema: &str) -> Result<Vec<Listed>>;
+
+    fn describe(&mut self, object: &Object) -> Result<Description>;
+
+    fn clock(&mut self, lookback: Nanos) -> Result<Clock>;
+
+    /// The greatest key that is not above `limit`.
+    fn greatest(&mut self, table: &SourceTable, key: &UpdateKey, limit: Option<Key>) -> Result<Option<Key>>;
+
+    /// The statement that `scan` would run, once the source has accepted it.
+    fn explain(&mut self, scan: &Scan) -> Result<String>;
+
+    fn scan(&mut self, scan: &Scan) -> Result<Box<dyn Feed + '_>>;
+
+    /// The statement that gives a column an index, for a warning.
+    fn index_advice(&self, table: &SourceTable, column: &str) -> String;
+
+    fn checks(&mut self) -> Result<Vec<Check>>;
+}
+
+pub trait Feed {
+    /// `None` means that nothing came within `wait`. Nothing follows `Read::End` or an error.
+    fn next(&mut self, wait: Duration) -> Result<Option<Read>>;
+}
+
+pub enum Read {
+    Batch(Batch),
+    End(Complete),
+}
+
+/// The source's word that a result is whole. Every removal takes one, so an incomplete read never deletes.
+/// Only `Batcher::finish` makes one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Complete {
+    pub keys: KeysSeen,
+}
+
+/// What a scan's `watch` found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeysSeen {
+    pub greatest: Option<Key>,
+    /// The greatest that is not above the watch's limit.
+    pub greatest_due: Option<Key>,
+    /// Rows whose key is NULL or zero.
+    pub unset: u64,
+}
+
+impl KeysSeen {
+    /// What this scan and another found between them.
+    pub fn and(self, other: KeysSeen) -> KeysSeen {
+        KeysSeen {
+            greatest: self.greatest.max(other.greatest),
+            greatest_due: self.greatest_due.max(other.greatest_due),
+            unset: self.unset.max(other.unset),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scan {
+    pub object: Object,
+    /// The user's `where`.
+    pub filter: Option<String>,
+    pub columns: Vec<Column>,
+    /// The primary key, as positions in `columns`. A NULL or a replaced value there makes a bad row.
+    pub key: Vec<usize>,
+    pub rows: Rows,
+    pub order: Option<Order>,
+    pub watch: Option<Watch>,
+    pub limit: Option<u64>,
+    pub bad_values: BadValues,
+    pub bad_rows: BadRows,
+    pub batch_bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rows {
+    All,
+    /// From the floor on, and with `unset` also the rows whose key is NULL or zero.
+    From {
+        key: UpdateKey,
+        floor: Floor,
+        unset: bool,
+    },
+    /// All rows with this very key, or with an unset one, even past the LIMIT that a query pages with.
+    Tied {
+        key: UpdateKey,
+        value: Option<Key>,
+    },
+}
+
+/// Reading in an index's order, so that the read can be taken up again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Order {
+    pub index: String,
+    /// Positions in the scan's `columns`.
+    pub columns: Vec<usize>,
+    pub after: Option<Position>,
+}
+
+/// A place in an `Order`: a value for each of its columns, in a form that only the source reads.
+pub type Position = Vec<String>;
+
+/// Asks a scan to keep track of the update key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    /// A position in the scan's `columns`.
+    pub column: usize,
+    pub limit: Option<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub table: SourceTable,
+    pub is_view: bool,
+    pub estimated_rows: Option<u64>,
+}
+
+/// A row of `test_source`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub name: &'static str,
+    pub ok: bool,
+    pub detail: String,
+    pub hint: Option<String>,
+}

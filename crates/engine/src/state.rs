@@ -1,0 +1,92 @@
+//! A stream's checkpoint. It commits with the rows that it describes, and is stored as JSON.
+//!
+//! Stored states must open in every later release: add fields with defaults, and rename none.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cursor::{Cursor, Mark};
+use crate::definition::Stream;
+use crate::source::Position;
+use crate::{Code, Error, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub cursor: Option<Cursor>,
+    /// A first load that has begun and not ended.
+    pub load: Option<Load>,
+    /// The next run must read everything.
+    pub reread: bool,
+    /// The target held rows when we last looked, so an empty one was emptied by hand.
+    pub has_rows: bool,
+    /// This stream made the target.
+    pub created: bool,
+    /// The local name of each source column, so that a new column never takes an old one's.
+    pub names: BTreeMap<String, String>,
+    /// The source columns by which an append stream knows a row again.
+    pub matched: Vec<String>,
+    /// A primary key has been seen twice in one read.
+    pub key_repeats: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    /// The job that began it.
+    pub job: i64,
+    /// The first attempt's. Rows that change while the load goes on have later keys, so the next run finds them.
+    pub mark: Option<Mark>,
+    /// The columns that it is ordered by, with their types and collations. `after` means nothing under others.
+    pub order: Vec<String>,
+    pub after: Option<Position>,
+}
+
+impl State {
+    /// Forgets what has been read, and nothing of the target's shape.
+    pub fn forget(&mut self) {
+        self.cursor = None;
+        self.load = None;
+        self.reread = false;
+    }
+
+    /// What still holds when `old` becomes `new`, on the same target. A real change to what is read, or to
+    /// how rows are told apart, makes the next run a full load.
+    pub fn carry_over(&mut self, old: &Stream, new: &Stream, same_source: bool, target_has_rows: bool) -> Result<()> {
+        let (before, after) = (&old.definition, &new.definition);
+        if old.options.shaping != new.options.shaping {
+            if after.appends() && self.has_rows && target_has_rows {
+                return Err(Error::new(
+                    Code::WRONG_STATE,
+                    "an append stream cannot change its columns once it is loaded",
+                )
+                .detail("It finds the rows that it already has by their values, so it would append them all again.")
+                .hint("Empty the target first, or name a primary_key."));
+            }
+            self.names.clear();
+            self.reread = true;
+        }
+        if !same_source
+            || old.object != new.object
+            || before.update_key != after.update_key
+            || before.key_kind != after.key_kind
+        {
+            self.forget();
+        }
+        if before.primary_key != after.primary_key || before.mode != after.mode {
+            self.matched.clear();
+            self.key_repeats = false;
+            self.reread = true;
+        }
+        // A query that pages keeps its cursor's place only while it reads from the greatest key.
+        self.reread |= old.options.filter != new.options.filter
+            || (new.options.follows_clock && !old.options.follows_clock && new.object.may_page());
+        Ok(())
+    }
+
+    /// The cursor as `inflow.status` shows it.
+    pub fn cursor_text(&self, follows_clock: bool) -> Option<String> {
+        let cursor = self.cursor.as_ref()?;
+        Some(cursor.kind.format(cursor.position(follows_clock)?))
+    }
+}

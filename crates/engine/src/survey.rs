@@ -1,0 +1,69 @@
+//! All that a run asks of its source before it scans.
+
+use crate::cursor::{Mark, Rules};
+use crate::definition::Stream;
+use crate::key::UpdateKey;
+use crate::options::Zone;
+use crate::schema::{Description, Object};
+use crate::source::Source;
+use crate::{Result, shape};
+
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub description: Description,
+    pub update_key: Option<UpdateKey>,
+    /// For a stream with a cursor.
+    pub probe: Option<Probe>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    pub rules: Rules,
+    /// A query is not probed for its greatest key: its scan finds that.
+    pub mark: Mark,
+}
+
+impl Survey {
+    pub fn take(source: &mut dyn Source, stream: &Stream, zone: Option<Zone>) -> Result<Survey> {
+        let description = source.describe(&stream.object)?;
+        let mut survey = Survey::without_probe(source, stream, description)?;
+        let Some(key) = survey.update_key.as_ref().filter(|_| stream.definition.has_cursor()) else {
+            return Ok(survey);
+        };
+
+        let (lookback, follows_clock) = (stream.options.lookback, stream.options.follows_clock);
+        let clock = source.clock(lookback)?;
+        let clock = zone.map_or(clock, |zone| zone.localize(clock, lookback));
+        let greatest = match &stream.object {
+            Object::Table(table) => source.greatest(table, key, clock.as_key(key.kind))?,
+            Object::Query(_) => None,
+        };
+        let rules = Rules { kind: key.kind, lookback, zone_is_known: zone.is_some(), follows_clock };
+        survey.probe = Some(Probe { rules, mark: Mark { clock, greatest } });
+        Ok(survey)
+    }
+
+    /// For checking a stream, which should not cost a scan of an unindexed column.
+    pub fn without_probe(source: &dyn Source, stream: &Stream, description: Description) -> Result<Survey> {
+        let object = &stream.object;
+        let find = |name: &String| UpdateKey::find(name, stream.options.epoch, &description, object);
+        let update_key = stream.definition.update_key.as_ref().map(find).transpose()?;
+
+        let gone = shape::unknown_columns(&stream.options.shaping, &description, object);
+        let mut warnings: Vec<String> = gone.into_iter().map(|error| error.message).collect();
+        if let (Some(key), Object::Table(table), true) = (&update_key, object, stream.definition.has_cursor()) {
+            let name = &key.column.name;
+            if description.is_table && !description.indexes.iter().any(|index| index.columns.first() == Some(name)) {
+                let advice = source.index_advice(table, name);
+                warnings.push(format!(
+                    "update key \"{name}\" has no index, so every run scans {object}; on the source, run: {advice}"
+                ));
+            }
+            warnings.extend(description.silent_foreign_keys.iter().map(|foreign_key| {
+                format!("foreign key {foreign_key} can change rows of {object} without moving \"{name}\"; only a full load finds those")
+            }));
+        }
+        Ok(Survey { description, update_key, probe: None, warnings })
+    }
+}

@@ -1,0 +1,225 @@
+//! From the driver's values to binary COPY. A value that is not what its column was described as is an
+//! error and never a guess: the table was altered between the description and the scan.
+
+use std::fmt::Write;
+
+use chrono::{NaiveDate, NaiveDateTime};
+use inflow_engine::batch::{Row, Written, clean_json, clean_text};
+use inflow_engine::copy::CopyRows;
+use inflow_engine::key::Key;
+use inflow_engine::schema::Type;
+use inflow_engine::source::Scan;
+use inflow_engine::{Code, Error, Result};
+use mysql_async::Value;
+
+use super::types::may_lose_characters;
+
+struct Slot {
+    name: String,
+    local_type: Type,
+    /// Where the value is in the source's row.
+    at: usize,
+    /// Where the flag is that says that the server could not convert a character.
+    lossy_at: Option<usize>,
+}
+
+pub(super) struct Decoder(Vec<Slot>);
+
+impl Decoder {
+    /// For the result of `query::select`.
+    pub(super) fn in_order(scan: &Scan) -> Decoder {
+        let mut flags = scan.columns.len()..;
+        let slots = scan.columns.iter().enumerate().map(|(at, column)| {
+            let lossy_at = if may_lose_characters(column) { flags.next() } else { None };
+            Slot { name: column.name.clone(), local_type: column.local_type, at, lossy_at }
+        });
+        Decoder(slots.collect())
+    }
+
+    /// For a query that runs as it stands.
+    pub(super) fn by_name(scan: &Scan, result: &[mysql_async::Column]) -> Result<Decoder> {
+        let slots = scan.columns.iter().map(|column| {
+            let at =
+                result.iter().position(|other| other.name_str() == column.name).ok_or_else(|| changed(&column.name))?;
+            Ok(Slot { name: column.name.clone(), local_type: column.local_type, at, lossy_at: None })
+        });
+        slots.collect::<Result<_>>().map(Decoder)
+    }
+}
+
+fn changed(column: &str) -> Error {
+    Error::new(Code::TRY_AGAIN, format!("column \"{column}\" sent a value that its type cannot have"))
+        .hint("If the table was being altered, run the stream again. In a query, CAST the column.")
+}
+
+pub(super) struct SourceRow<'a> {
+    slots: &'a [Slot],
+    row: mysql_async::Row,
+}
+
+impl<'a> SourceRow<'a> {
+    pub(super) fn new(decoder: &'a Decoder, row: mysql_async::Row) -> Self {
+        SourceRow { slots: &decoder.0, row }
+    }
+
+    fn value(&self, column: usize) -> Option<&Value> {
+        self.row.as_ref(self.slots[column].at)
+    }
+
+    fn lost_characters(&self, slot: &Slot) -> bool {
+        slot.lossy_at.is_some_and(|at| self.row.as_ref(at).and_then(integer) == Some(1))
+    }
+}
+
+impl Row for SourceRow<'_> {
+    #[inline]
+    fn write(&self, column: usize, rows: &mut CopyRows) -> Result<Written> {
+        let slot = &self.slots[column];
+        match self.value(column).and_then(|value| encode(value, slot.local_type, rows)) {
+            Some(Written::Exact) if self.lost_characters(slot) => Ok(Written::BadText),
+            Some(written) => Ok(written),
+            None => Err(changed(&slot.name)),
+        }
+    }
+
+    fn show(&self, column: usize) -> Option<String> {
+        Some(match (self.value(column)?, self.slots[column].local_type) {
+            (Value::NULL, _) => return None,
+            (Value::Bytes(bytes), Type::Bytes | Type::Spatial | Type::Bits(_) | Type::Boolean) => {
+                format!("\\x{}", hex(bytes))
+            }
+            (Value::Bytes(bytes), _) => clean_text(bytes).0.into_owned(),
+            (other, _) => other.as_sql(true).trim_matches('\'').to_owned(),
+        })
+    }
+
+    fn key(&self, column: usize) -> Option<Key> {
+        key(self.value(column)?)
+    }
+
+    fn position(&self, column: usize) -> Option<String> {
+        let slot = &self.slots[column];
+        match (self.value(column)?, slot.local_type) {
+            (Value::Bytes(bytes), Type::Bytes) => Some(format!("X'{}'", hex(bytes))),
+            (Value::Bytes(bytes), Type::Text(_) | Type::Uuid) => (clean_text(bytes).1 == Written::Exact
+                && !self.lost_characters(slot))
+            .then(|| format!("_utf8mb4 X'{}'", hex(bytes))),
+            (Value::Bytes(digits), _) => digits
+                .iter()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.'))
+                .then(|| String::from_utf8_lossy(digits).into_owned()),
+            (value @ Value::Date(..), _) => Some(time(value)?.format("'%Y-%m-%d %H:%M:%S%.6f'").to_string()),
+            (value, _) => Some(integer(value)?.to_string()),
+        }
+    }
+
+    fn same(&self, other: &Self, column: usize) -> bool {
+        self.value(column) == other.value(column)
+    }
+}
+
+/// An update key's value, unless it is NULL, zero or no date.
+pub(super) fn key(value: &Value) -> Option<Key> {
+    time(value).map(Key::from_time).or_else(|| integer(value).filter(|&number| number != 0).map(Key))
+}
+
+#[inline]
+fn integer(value: &Value) -> Option<i128> {
+    match value {
+        Value::Int(number) => Some((*number).into()),
+        Value::UInt(number) => Some((*number).into()),
+        Value::Bytes(digits) => str::from_utf8(digits).ok()?.parse().ok(),
+        _ => None,
+    }
+}
+
+/// `None` for a zero or impossible date, of which the server can hold many kinds.
+#[inline]
+fn time(value: &Value) -> Option<NaiveDateTime> {
+    let &Value::Date(year @ 1.., month, day, hour, minute, second, microsecond) = value else { return None };
+    let date = NaiveDate::from_ymd_opt(year.into(), month.into(), day.into())?;
+    date.and_hms_micro_opt(hour.into(), minute.into(), second.into(), microsecond)
+}
+
+fn bits(value: &Value, length: u16) -> Option<u64> {
+    let bits = match value {
+        Value::Bytes(bytes) if bytes.len() <= 8 => bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+        Value::Bytes(_) => return None,
+        number => u64::try_from(integer(number)?).ok()?,
+    };
+    (u128::from(bits) >> length == 0).then_some(bits)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+/// `None` if the value is not of the type.
+#[inline]
+fn encode(value: &Value, local_type: Type, rows: &mut CopyRows) -> Option<Written> {
+    match (local_type, value) {
+        (_, Value::NULL) => {
+            rows.null();
+            return Some(Written::Null);
+        }
+        (Type::Text(_), Value::Bytes(bytes)) => {
+            let (text, written) = clean_text(bytes);
+            rows.value(text.as_bytes());
+            return Some(written);
+        }
+        (Type::Json, Value::Bytes(bytes)) => {
+            let (json, written) = clean_json(bytes);
+            // A NOT NULL column that was added to a table with rows can hold an empty value, which reads as null.
+            rows.jsonb(if json.is_empty() { "null" } else { &json });
+            return Some(written);
+        }
+        (Type::Date | Type::Timestamp(_) | Type::TimestampTz(_), Value::Date(..)) => match (time(value), local_type) {
+            (Some(time), Type::Date) => rows.date(Some(time.date()).filter(|_| time.time() == chrono::NaiveTime::MIN)?),
+            (Some(time), _) => rows.timestamp(time),
+            (None, _) => {
+                rows.null();
+                return Some(Written::BadDate);
+            }
+        },
+        (Type::SmallInt, _) => rows.value(&i16::try_from(integer(value)?).ok()?.to_be_bytes()),
+        (Type::Integer, _) => rows.value(&i32::try_from(integer(value)?).ok()?.to_be_bytes()),
+        (Type::BigInt, _) => rows.value(&i64::try_from(integer(value)?).ok()?.to_be_bytes()),
+        (Type::Numeric(size), Value::Bytes(digits)) => rows.numeric(digits, size.map(|(_, scale)| scale))?,
+        (Type::Numeric(_), _) => rows.numeric(integer(value)?.to_string().as_bytes(), None)?,
+        (Type::Real, Value::Float(number)) => rows.value(&number.to_be_bytes()),
+        (Type::Double, Value::Double(number)) => rows.value(&number.to_be_bytes()),
+        (Type::Boolean, _) => rows.value(&[bits(value, 1)? as u8]),
+        (Type::Bits(length), _) => rows.bits(bits(value, length)?, length),
+        (Type::Interval, &Value::Time(negative, days, hours, minutes, seconds, microseconds)) => {
+            let seconds =
+                ((i64::from(days) * 24 + i64::from(hours)) * 60 + i64::from(minutes)) * 60 + i64::from(seconds);
+            let length = seconds.checked_mul(1_000_000)?.checked_add(microseconds.into())?;
+            rows.interval(if negative { -length } else { length });
+        }
+        (Type::Uuid, Value::Bytes(text)) if text.len() == 36 => {
+            rows.value(&u128::from_str_radix(&str::from_utf8(text).ok()?.replace('-', ""), 16).ok()?.to_be_bytes());
+        }
+        (Type::Bytes, Value::Bytes(bytes)) => rows.value(bytes),
+        (Type::Spatial, Value::Bytes(bytes)) => return spatial(bytes, rows),
+        _ => return None,
+    }
+    Some(Written::Exact)
+}
+
+/// The server sends an SRID and then little-endian WKB. EWKB has the SRID after the type, with a flag in that.
+fn spatial(bytes: &[u8], rows: &mut CopyRows) -> Option<Written> {
+    match bytes {
+        // What a NOT NULL column holds in rows that are older than it.
+        [] => {
+            rows.null();
+            return Some(Written::Null);
+        }
+        [0, 0, 0, 0, wkb @ ..] => rows.value(wkb),
+        [a, b, c, d, 1, kind, 0, 0, 0, rest @ ..] => rows.joined(&[&[1, *kind, 0, 0, 0x20, *a, *b, *c, *d], rest]),
+        _ => return None,
+    }
+    Some(Written::Exact)
+}

@@ -1,0 +1,228 @@
+//! Asking the server about its tables and about itself.
+//!
+//! SHOW is used where it will do: it finds a name exactly as SELECT does, and says why when it cannot.
+
+use inflow_engine::name::SourceTable;
+use inflow_engine::schema::{Column, Description, Index};
+use inflow_engine::source::{Check, Listed, Rows};
+use inflow_engine::{Code, Error, Result};
+use mysql_async::Row;
+use mysql_async::consts::ColumnFlags;
+
+use super::query::{filled, quote, table_name};
+use super::{MySql, types};
+
+fn text(row: &Row, name: &str) -> Option<String> {
+    row.get_opt::<Option<String>, _>(name)?.ok()?
+}
+
+/// An answer that we can do without, if the source will not give it.
+fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if error.code.class() == "08" => Err(error),
+        answer => Ok(answer.ok()),
+    }
+}
+
+pub(super) async fn schemas(source: &mut MySql) -> Result<Vec<String>> {
+    let all: Vec<String> = source.rows("SHOW DATABASES".into()).await?;
+    Ok(all
+        .into_iter()
+        .filter(|name| !["information_schema", "mysql", "performance_schema", "sys"].contains(&name.as_str()))
+        .collect())
+}
+
+pub(super) async fn list(source: &mut MySql, schema: &str) -> Result<Vec<Listed>> {
+    let rows: Vec<Row> = source.rows(format!("SHOW TABLE STATUS FROM {}", quote(schema))).await?;
+    let schema = Some(schema).filter(|&schema| Some(schema) != source.login.address.database.as_deref());
+    let listed = |row: &Row| {
+        let table = SourceTable { schema: schema.map(str::to_owned), name: text(row, "Name")? };
+        Some(Listed {
+            table,
+            is_view: text(row, "Engine").is_none(),
+            estimated_rows: text(row, "Rows").and_then(|rows| rows.parse().ok()),
+        })
+    };
+    Ok(rows.iter().filter_map(listed).collect())
+}
+
+async fn columns(source: &mut MySql, table: &SourceTable) -> Result<Vec<Column>> {
+    let rows: Vec<Row> = source.rows(format!("SHOW FULL COLUMNS FROM {}", table_name(table))).await?;
+    let column = |row: &Row| {
+        let source_type = text(row, "Type")?;
+        let (name, nullable) = (text(row, "Field")?, text(row, "Null")? == "YES");
+        Some(Column {
+            name,
+            local_type: types::local_type(&source_type),
+            source_type,
+            collation: text(row, "Collation"),
+            nullable,
+        })
+    };
+    rows.iter().map(column).collect::<Option<_>>().ok_or_else(|| super::errors::unexpected(&source.login))
+}
+
+pub(super) async fn table(source: &mut MySql, table: &SourceTable) -> Result<Description> {
+    let columns = match columns(source, table).await {
+        Err(error) if error.code == Code::UNKNOWN_TABLE => {
+            let schema = table.schema.clone().or(source.login.address.database.clone()).unwrap_or_default();
+            let others = optional(list(source, &schema).await)?.unwrap_or_default();
+            return Err(error.suggest(&table.name, others.iter().map(|other| other.table.name.as_str())));
+        }
+        columns => columns?,
+    };
+    let mut description = Description { columns, ..Description::default() };
+
+    let parts: Vec<Row> =
+        optional(source.rows(format!("SHOW INDEX FROM {}", table_name(table))).await)?.unwrap_or_default();
+    description.indexes = parts
+        .chunk_by(|a, b| text(a, "Key_name") == text(b, "Key_name"))
+        .filter_map(|parts| index(parts, &description))
+        .collect();
+    description.estimated_rows = parts.iter().filter_map(|part| text(part, "Cardinality")?.parse().ok()).max();
+
+    // MariaDB's information_schema hides foreign keys from a user who may only SELECT.
+    let created: Vec<Row> =
+        optional(source.rows(format!("SHOW CREATE TABLE {}", table_name(table))).await)?.unwrap_or_default();
+    let definition = created.first().and_then(|row| row.get_opt::<Vec<u8>, _>("Create Table")?.ok());
+    description.is_table = definition.is_some() || !parts.is_empty();
+    description.silent_foreign_keys = silent_foreign_keys(&String::from_utf8_lossy(&definition.unwrap_or_default()));
+    Ok(description)
+}
+
+/// `None` for an index on an expression, or on a column that we may not read.
+fn index(parts: &[Row], description: &Description) -> Option<Index> {
+    let columns: Vec<&Column> =
+        parts.iter().map(|part| description.find(&text(part, "Column_name")?)).collect::<Option<_>>()?;
+    let is = |part: &Row, field: &str, value: &str| text(part, field).as_deref() == Some(value);
+    let in_order = |part: &Row| {
+        let hidden = is(part, "Visible", "NO") || is(part, "Ignored", "YES") || is(part, "Comment", "disabled");
+        is(part, "Index_type", "BTREE") && is(part, "Collation", "A") && text(part, "Sub_part").is_none() && !hidden
+    };
+    let name = text(parts.first()?, "Key_name")?;
+    Some(Index {
+        primary: name == "PRIMARY",
+        name,
+        unique: is(parts.first()?, "Non_unique", "0"),
+        resumable: parts.iter().all(in_order) && columns.iter().all(|column| types::is_resumable(column)),
+        columns: columns.into_iter().map(|column| column.name.clone()).collect(),
+    })
+}
+
+/// The foreign keys in a CREATE TABLE whose actions update rows, which fires no trigger and no `ON UPDATE` clause.
+fn silent_foreign_keys(definition: &str) -> Vec<String> {
+    let silent = |line: &str| {
+        let (name, rest) = line.trim_start().strip_prefix("CONSTRAINT ")?.split_once(" FOREIGN KEY (")?;
+        let actions = rest.rsplit_once(')')?.1;
+        (actions.contains(" SET ") || actions.contains("ON UPDATE CASCADE")).then(|| name.to_owned())
+    };
+    definition.lines().filter_map(silent).collect()
+}
+
+pub(super) async fn query(source: &mut MySql, template: &str) -> Result<Description> {
+    // Otherwise every column would be described as UTF-8, which hides its own character set and its length.
+    source.rows::<Row>("SET character_set_results = NULL".into()).await?;
+    let prepared = source.prepare(&filled(template, &Rows::All)).await;
+    source.rows::<Row>("SET character_set_results = utf8mb4".into()).await?;
+    let statement = prepared?;
+    let result = statement.columns();
+    source.release(statement).await?;
+    if result.is_empty() {
+        return Err(Error::new(Code::SYNTAX, "the query returns no columns").hint("A query is one SELECT."));
+    }
+
+    let collations: Vec<(Option<u16>, String, u32)> = source
+        .rows("SELECT id, collation_name, maxlen FROM information_schema.collations JOIN information_schema.character_sets USING (character_set_name)".into())
+        .await?;
+    let mut description = Description::default();
+    for column in result.iter() {
+        let name = column.name_str().into_owned();
+        if description.find(&name).is_some() {
+            return Err(Error::new(Code::DUPLICATE_COLUMN, format!("the query returns two columns named \"{name}\""))
+                .hint("Give one another name with AS."));
+        }
+        // MariaDB does not list its newest collations, which are all Unicode.
+        let known = collations.iter().find(|(id, ..)| *id == Some(column.character_set()));
+        let mut source_type = types::spell(column, known.map_or(1, |&(.., bytes)| bytes.max(1)));
+        if types::base(&source_type) == "char" {
+            // MariaDB's uuid travels as char(36).
+            let table = SourceTable {
+                schema: Some(column.schema_str().into_owned()),
+                name: column.org_table_str().into_owned(),
+            };
+            let stored = optional(columns(source, &table).await)?.unwrap_or_default();
+            source_type = stored
+                .into_iter()
+                .find(|other| other.name == column.org_name_str())
+                .map_or(source_type, |other| other.source_type);
+        }
+        description.columns.push(Column {
+            name,
+            local_type: types::local_type(&source_type),
+            source_type,
+            collation: known.map(|(_, name, _)| name.clone()),
+            nullable: !column.flags().contains(ColumnFlags::NOT_NULL_FLAG),
+        });
+    }
+    Ok(description)
+}
+
+pub(super) async fn checks(source: &mut MySql) -> Result<Vec<Check>> {
+    let check = |name: &'static str, ok: bool, detail: String, hint: Option<String>| Check { name, ok, detail, hint };
+    let (account, version) = (source.session.account.clone(), source.session.version.clone());
+
+    let ciphers: Vec<(String, String)> = source.rows("SHOW SESSION STATUS LIKE 'Ssl_cipher'".into()).await?;
+    let verified = source.opts.ssl_opts().is_some_and(|tls| !tls.accept_invalid_certs());
+    let advice = Some("Put sslmode=verify-full in the URL to require TLS and check the certificate.".to_owned());
+    let tls = match ciphers.first().filter(|(_, cipher)| !cipher.is_empty()) {
+        Some((_, cipher)) if verified => {
+            check("tls", true, format!("encrypted with {cipher}, certificate verified"), None)
+        }
+        Some((_, cipher)) => check("tls", true, format!("encrypted with {cipher}, certificate not verified"), advice),
+        None => check("tls", true, "not encrypted, which sslmode allows".into(), advice),
+    };
+
+    let recent = source.conn.server_version() >= if version.contains("MariaDB") { (10, 3, 0) } else { (5, 7, 0) };
+    let too_old = (!recent).then(|| "Use MySQL 5.7, MariaDB 10.3 or later.".to_owned());
+
+    let mut tables = Vec::new();
+    let own = source.login.address.database.clone();
+    for schema in if let Some(own) = own { vec![own] } else { schemas(source).await? } {
+        tables.extend(optional(list(source, &schema).await)?.unwrap_or_default());
+    }
+    let mut unreadable = Vec::new();
+    for listed in &tables {
+        match optional(source.prepare(&format!("SELECT * FROM {}", table_name(&listed.table))).await)? {
+            Some(statement) => source.release(statement).await?,
+            None => unreadable.push(listed.table.to_string()),
+        }
+    }
+    let mut detail = format!("can read {} of {} tables and views", tables.len() - unreadable.len(), tables.len());
+    if !unreadable.is_empty() {
+        detail += &format!("; not all of {}", inflow_engine::error::listed(&unreadable));
+    }
+    let database = source.login.address.database.as_deref().map_or("database".into(), quote);
+    let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+    let grant = format!("On the source, run: GRANT SELECT ON {database}.* TO {}@{}", quote(user), quote(host));
+    let readable = unreadable.len() < tables.len();
+    Ok(vec![
+        check("connection", true, format!("logged in as {account}"), None),
+        tls,
+        check("version", recent, version, too_old),
+        check("rights", readable, detail, (!readable || !unreadable.is_empty()).then_some(grant)),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_actions_that_update_rows_are_silent() {
+        let definition = "CREATE TABLE `t` (\n  `u` timestamp ON UPDATE current_timestamp(),\n\
+              CONSTRAINT `a` FOREIGN KEY (`x`) REFERENCES `p` (`id`) ON DELETE CASCADE,\n\
+              CONSTRAINT `b` FOREIGN KEY (`x`) REFERENCES `p` (`id`) ON DELETE SET NULL,\n\
+              CONSTRAINT `c` FOREIGN KEY (`x`) REFERENCES `p` (`id`) ON UPDATE CASCADE\n)";
+        assert_eq!(silent_foreign_keys(definition), ["`b`", "`c`"]);
+    }
+}

@@ -1,0 +1,160 @@
+//! MySQL and MariaDB.
+//!
+//! Rows are read by prepared statements alone: the text protocol rounds FLOAT, and would run a second
+//! statement hidden in a user's `where`.
+
+mod connect;
+mod decode;
+mod errors;
+mod inspect;
+mod limit;
+mod query;
+mod types;
+
+use inflow_engine::batch::Batcher;
+use inflow_engine::cursor::Clock;
+use inflow_engine::key::{Key, Nanos, SECOND, UpdateKey};
+use inflow_engine::name::SourceTable;
+use inflow_engine::schema::{Description, Object};
+use inflow_engine::source::{Check, Listed, Scan};
+use inflow_engine::{Code, Error, Result};
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Conn, Opts, Statement, Value};
+
+pub(crate) use self::connect::validate;
+use self::decode::{Decoder, SourceRow};
+use crate::Login;
+use crate::threaded::{Driver, Sink};
+
+pub(crate) struct MySql {
+    conn: Conn,
+    login: Login,
+    /// As connected, for the second connection that stops a query.
+    opts: Opts,
+    session: connect::Session,
+}
+
+impl MySql {
+    /// Runs a statement of our own, which holds no user's SQL.
+    async fn rows<T: FromRow + Send + 'static>(&mut self, sql: String) -> Result<Vec<T>> {
+        let rows: Vec<mysql_async::Row> =
+            self.conn.query(sql).await.map_err(|cause| errors::convert(cause, &self.login))?;
+        rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| errors::unexpected(&self.login))).collect()
+    }
+
+    async fn prepare(&mut self, sql: &str) -> Result<Statement> {
+        let statement = self.conn.prep(sql).await.map_err(|cause| errors::convert(cause, &self.login))?;
+        if statement.num_params() > 0 {
+            self.release(statement).await?;
+            return Err(Error::new(Code::SYNTAX, "a query or filter cannot have parameters")
+                .hint("Write the value in place of each ? or :name."));
+        }
+        Ok(statement)
+    }
+
+    async fn release(&mut self, statement: Statement) -> Result<()> {
+        self.conn.close(statement).await.map_err(|cause| errors::convert(cause, &self.login))
+    }
+
+    /// Whether a user's query can stand inside ours.
+    async fn can_wrap(&mut self, sql: &str) -> Result<bool> {
+        match self.prepare(&query::wrapped_whole(sql)).await {
+            Ok(statement) => self.release(statement).await.map(|()| true),
+            Err(error) if error.code.class() == "08" => Err(error),
+            Err(_) => Ok(false),
+        }
+    }
+
+    async fn prepare_scan(&mut self, scan: &Scan) -> Result<(String, Statement, Decoder)> {
+        if let Object::Query(template) = &scan.object {
+            let sql = query::filled(template, &scan.rows);
+            if !self.can_wrap(&sql).await? {
+                let statement = self.prepare(&sql).await?;
+                if scan.filter.is_some() {
+                    return Err(Error::invalid(
+                        "this query cannot be wrapped, so where cannot be applied to it",
+                        "Put the filter in the query.",
+                    ));
+                }
+                let decoder = Decoder::by_name(scan, &statement.columns())?;
+                return Ok((sql, statement, decoder));
+            }
+        }
+        let sql = query::select(scan);
+        let statement = self.prepare(&sql).await?;
+        Ok((sql, statement, Decoder::in_order(scan)))
+    }
+}
+
+impl Driver for MySql {
+    async fn connect(login: Login) -> Result<MySql> {
+        connect::open(login).await
+    }
+
+    async fn schemas(&mut self) -> Result<Vec<String>> {
+        inspect::schemas(self).await
+    }
+
+    async fn list(&mut self, schema: &str) -> Result<Vec<Listed>> {
+        inspect::list(self, schema).await
+    }
+
+    async fn describe(&mut self, object: &Object) -> Result<Description> {
+        match object {
+            Object::Table(table) => inspect::table(self, table).await,
+            Object::Query(template) => inspect::query(self, template).await,
+        }
+    }
+
+    async fn clock(&mut self, lookback: Nanos) -> Result<Clock> {
+        let rows: Vec<(i64, u32, i32, i32)> = self.rows(query::clock(lookback / SECOND + 1)).await?;
+        let &(now, microseconds, offset, earlier_offset) =
+            rows.first().ok_or_else(|| errors::unexpected(&self.login))?;
+        Ok(Clock { now, nanos: microseconds * 1000, offset, earlier_offset })
+    }
+
+    async fn greatest(&mut self, table: &SourceTable, key: &UpdateKey, limit: Option<Key>) -> Result<Option<Key>> {
+        let statement = self.prepare(&query::greatest(table, key, limit)).await?;
+        let value: Option<Value> =
+            self.conn.exec_first(&statement, ()).await.map_err(|cause| errors::convert(cause, &self.login))?;
+        self.release(statement).await?;
+        Ok(value.as_ref().and_then(decode::key))
+    }
+
+    async fn explain(&mut self, scan: &Scan) -> Result<String> {
+        let (sql, statement, _) = self.prepare_scan(scan).await?;
+        self.release(statement).await.map(|()| sql)
+    }
+
+    async fn scan(&mut self, scan: &Scan, sink: &Sink) -> Result<()> {
+        let (_, statement, decoder) = self.prepare_scan(scan).await?;
+        let failed = |cause| errors::convert(cause, &self.login);
+        let mut batcher = Batcher::new(scan);
+        let mut result = self.conn.exec_iter(&statement, ()).await.map_err(failed)?;
+        while let Some(row) = result.next().await.map_err(failed)? {
+            sink.push(&mut batcher, SourceRow::new(&decoder, row)).await?;
+        }
+        // An error may follow the last row.
+        result.drop_result().await.map_err(failed)?;
+        self.release(statement).await?;
+        sink.finish(batcher).await;
+        Ok(())
+    }
+
+    async fn checks(&mut self) -> Result<Vec<Check>> {
+        inspect::checks(self).await
+    }
+
+    fn index_advice(table: &SourceTable, column: &str) -> String {
+        query::create_index(table, column)
+    }
+
+    async fn close(self, busy: bool) {
+        // A polite goodbye would first read the whole of an unfinished result, so that is left to the deadline.
+        if busy {
+            connect::kill(self.opts, &self.session).await;
+        } else {
+            drop(self.conn.disconnect().await);
+        }
+    }
+}
