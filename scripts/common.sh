@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# Shared by the scripts here: where builds are kept, and how a throw-away server's owner is chosen.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Outside the clone, so that a fresh clone builds quickly, and outside $HOME, because a server
+# started by root runs as another user and must be able to read it.
+cache=${INFLOW_CACHE:-/var/tmp/pg_inflow-$(id -u)}
+
+# A private copy of PostgreSQL's programs. Test builds go here and never into a real installation.
+private=$cache/postgresql
+
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
+export PGRX_HOME=$cache/pgrx
+export PATH=$cache/tools/bin:$PATH:$HOME/.cargo/bin:/usr/sbin
+
+# cargo-pgrx adds a linker flag unless RUSTFLAGS is set, and so would rebuild all that cargo built.
+export RUSTFLAGS=${RUSTFLAGS:-}
+
+say() { printf '==> %s\n' "$*" >&2; }
+fail() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+# Servers refuse to run as root, so root lends them to "nobody".
+server_user() { if [ "$(id -u)" = 0 ]; then echo nobody; else id -un; fi; }
+
+as_server_user() {
+    if [ "$(id -u)" = 0 ]; then
+        (cd / && setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups env -u RUST_BACKTRACE "$@")
+    else
+        env -u RUST_BACKTRACE "$@"
+    fi
+}
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+# The pg_config of the installation to build for, or nothing.
+system_pg_config() {
+    if [ -n "${PG_CONFIG:-}" ]; then
+        command -v "$PG_CONFIG"
+    elif [ -x /usr/lib/postgresql/15/bin/pg_config ]; then
+        echo /usr/lib/postgresql/15/bin/pg_config
+    elif pg_config --version 2>/dev/null | grep -q '^PostgreSQL 15\.'; then
+        command -v pg_config
+    fi
+}
+
+private_bin() { echo "$private$("$(system_pg_config)" --bindir)"; }
+
+# Builds the extension and installs it into the private copy. Arguments go to cargo-pgrx.
+install_privately() {
+    local pg_config
+    pg_config=$(private_bin)/pg_config
+    PGRX_PG_CONFIG_PATH=${PGRX_PG_CONFIG_PATH:-$pg_config} \
+        cargo pgrx install --manifest-path "$root/Cargo.toml" --package pg_inflow --pg-config "$pg_config" "$@"
+    chmod -R a+rX "$private"
+}
+
+# One command at a time may use the cache, since each installs its own build there.
+lock_cache() {
+    exec 9>"$cache/lock"
+    flock -n 9 || { say "waiting for another pg_inflow build or test to end" && flock 9; }
+    # Cargo goes by modification times, and would take another clone's newer build for this one's.
+    if [ "$(cat "$cache/clone" 2>/dev/null)" != "$root" ]; then
+        rm -rf "$CARGO_TARGET_DIR"/*/.fingerprint/{pg_inflow,inflow}-*
+        echo "$root" >"$cache/clone"
+    fi
+}
+
+# Makes $run, a folder for this run's servers. They are stopped, and it is removed, on any exit.
+begin_run() {
+    run=$(mktemp -d /tmp/pg_inflow.XXXXXX)
+    chmod 755 "$run"
+    chown "$(server_user)" "$run"
+    trap '"$root/scripts/server" stop-all "$run"; rm -rf "$run"' EXIT
+    trap 'exit 130' INT
+    trap 'exit 143' TERM HUP
+}

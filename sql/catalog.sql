@@ -1,0 +1,125 @@
+-- The private tables. Only src/catalog/ writes to them, and users read them through the views.
+
+DO $$
+BEGIN
+    IF pg_catalog.getdatabaseencoding() OPERATOR(pg_catalog.<>) 'UTF8' THEN
+        RAISE EXCEPTION 'pg_inflow needs a UTF8 database, and this one is %', pg_catalog.getdatabaseencoding()
+            USING ERRCODE = 'feature_not_supported',
+                  DETAIL = 'Another encoding cannot hold every character that a source may send.',
+                  HINT = 'Create a database with ENCODING ''UTF8''.';
+    END IF;
+    -- Whoever owns the schema could put functions of their own beside ours.
+    IF NOT (SELECT r.rolsuper FROM pg_catalog.pg_namespace n JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) n.nspowner
+            WHERE n.nspname OPERATOR(pg_catalog.=) 'inflow') THEN
+        RAISE EXCEPTION 'schema "inflow" exists and is not owned by a superuser'
+            USING ERRCODE = 'insufficient_privilege', HINT = 'Drop or rename it.';
+    END IF;
+END
+$$;
+
+COMMENT ON SCHEMA inflow IS 'pg_inflow: sources, streams and their jobs.';
+
+CREATE FOREIGN DATA WRAPPER inflow;
+COMMENT ON FOREIGN DATA WRAPPER inflow IS
+    'Each pg_inflow source is a foreign server of this wrapper. USAGE on it lets a role add sources.';
+
+CREATE TABLE inflow._streams (
+    id         bigserial PRIMARY KEY,
+    name       text NOT NULL UNIQUE,
+    owner      regrole NOT NULL,
+    source     text NOT NULL,
+    object     text NOT NULL,
+    options    jsonb NOT NULL,
+    definition jsonb NOT NULL,
+    paused     boolean NOT NULL DEFAULT false,
+    schedule   interval,
+    next_run   timestamptz,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE UNIQUE INDEX _streams_target ON inflow._streams ((definition -> 'target'));
+CREATE INDEX _streams_next_run ON inflow._streams (next_run) WHERE next_run IS NOT NULL AND NOT paused;
+COMMENT ON TABLE inflow._streams IS 'Private: each stream as it was asked for (options) and as it was fixed (definition).';
+COMMENT ON SEQUENCE inflow._streams_id_seq IS 'Private: numbers streams.';
+
+CREATE TABLE inflow._states (
+    stream          bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    -- Changed by every call that a running job must not overwrite.
+    version         uuid NOT NULL DEFAULT gen_random_uuid(),
+    state           jsonb NOT NULL,
+    cursor          text,
+    -- A regclass, so that it still names the same table after a dump and restore.
+    target          regclass,
+    warnings        jsonb NOT NULL DEFAULT '[]',
+    last_success    timestamptz,
+    last_error      text,
+    last_error_code text,
+    hint            text
+);
+COMMENT ON TABLE inflow._states IS 'Private: each stream''s checkpoint, which commits with its rows.';
+
+CREATE TABLE inflow._activations (
+    stream   bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    database oid NOT NULL
+);
+COMMENT ON TABLE inflow._activations IS
+    'Private: a stream runs only in the database named here. Never dumped, so restores and copies start paused.';
+
+CREATE TABLE inflow._jobs (
+    id              bigserial PRIMARY KEY,
+    stream          bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
+    kind            text NOT NULL DEFAULT 'sync',
+    state           text NOT NULL DEFAULT 'queued'
+                    CHECK (state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')),
+    full_load       boolean NOT NULL DEFAULT false,
+    force           boolean NOT NULL DEFAULT false,
+    -- Rises with each start, and fences every commit.
+    attempt         integer NOT NULL DEFAULT 0,
+    -- The attempts that count against the stream's retries.
+    failures        integer NOT NULL DEFAULT 0,
+    queued_by       xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    queued_at       timestamptz NOT NULL DEFAULT clock_timestamp(),
+    run_at          timestamptz NOT NULL DEFAULT clock_timestamp(),
+    started_at      timestamptz,
+    finished_at     timestamptz,
+    cursor_before   text,
+    cursor_after    text,
+    rows_read       bigint NOT NULL DEFAULT 0,
+    rows_inserted   bigint NOT NULL DEFAULT 0,
+    rows_updated    bigint NOT NULL DEFAULT 0,
+    rows_deleted    bigint NOT NULL DEFAULT 0,
+    rows_rejected   bigint NOT NULL DEFAULT 0,
+    values_replaced bigint NOT NULL DEFAULT 0,
+    bytes_read      bigint NOT NULL DEFAULT 0,
+    error           text,
+    error_code      text,
+    detail          text,
+    hint            text
+);
+CREATE INDEX _jobs_stream ON inflow._jobs (stream, id);
+CREATE INDEX _jobs_open ON inflow._jobs (stream) WHERE state IN ('queued', 'running');
+CREATE INDEX _jobs_finished ON inflow._jobs (finished_at) WHERE finished_at IS NOT NULL;
+COMMENT ON TABLE inflow._jobs IS 'Private: the queue, and its history.';
+COMMENT ON SEQUENCE inflow._jobs_id_seq IS 'Private: numbers jobs.';
+
+CREATE TABLE inflow._rejects (
+    stream      bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
+    -- A row that every run meets again is kept once.
+    digest      bytea NOT NULL,
+    job         bigint NOT NULL,
+    rejected_at timestamptz NOT NULL,
+    key         text,
+    column_name text NOT NULL,
+    error       text NOT NULL,
+    error_code  text NOT NULL,
+    data        jsonb NOT NULL,
+    PRIMARY KEY (stream, digest)
+);
+CREATE INDEX _rejects_age ON inflow._rejects (rejected_at);
+COMMENT ON TABLE inflow._rejects IS 'Private: bad rows that were set aside.';
+
+-- Jobs are left out of dumps: a restored database must not run what was queued elsewhere.
+SELECT pg_extension_config_dump('inflow._streams', '');
+SELECT pg_extension_config_dump('inflow._streams_id_seq', '');
+SELECT pg_extension_config_dump('inflow._states', '');
+SELECT pg_extension_config_dump('inflow._jobs_id_seq', '');
+SELECT pg_extension_config_dump('inflow._rejects', '');

@@ -1,0 +1,144 @@
+-- The calls that are written in Rust. All are SECURITY INVOKER, and each checks its caller's rights.
+
+-- Sources
+
+CREATE FUNCTION inflow.add_source(
+    name text, url text, password text DEFAULT NULL, options jsonb DEFAULT '{}', if_exists text DEFAULT 'error'
+)
+RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'add_source_wrapper';
+COMMENT ON FUNCTION inflow.add_source IS
+    'Connects once to check a source, then registers it.';
+
+CREATE FUNCTION inflow.alter_source(
+    name text, url text DEFAULT NULL, password text DEFAULT NULL, options jsonb DEFAULT '{}'
+)
+RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'alter_source_wrapper';
+COMMENT ON FUNCTION inflow.alter_source IS
+    'Changes a source, checking it first. options is a JSON merge patch.';
+
+CREATE FUNCTION inflow.drop_source(name text, cascade boolean DEFAULT false, missing_ok boolean DEFAULT false)
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'drop_source_wrapper';
+COMMENT ON FUNCTION inflow.drop_source IS
+    'Drops a source, and with cascade its streams. Their targets stay.';
+
+CREATE FUNCTION inflow.test_source(name text)
+RETURNS TABLE (check_name text, ok boolean, detail text, hint text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'test_source_wrapper';
+COMMENT ON FUNCTION inflow.test_source IS
+    'Checks a source''s connection, TLS, version and rights.';
+
+CREATE FUNCTION inflow.discover(source text, pattern text DEFAULT '*')
+RETURNS TABLE (object text, kind text, estimated_rows bigint, primary_key text, update_key text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'discover_wrapper';
+COMMENT ON FUNCTION inflow.discover IS
+    'Lists a source''s tables and views. update_key is a suggestion.';
+
+-- Streams
+
+CREATE FUNCTION inflow.add_stream(
+    source text, object text, target text DEFAULT NULL, mode text DEFAULT NULL,
+    primary_key text DEFAULT NULL, update_key text DEFAULT NULL, deletes text DEFAULT NULL,
+    schedule text DEFAULT NULL, query text DEFAULT NULL, name text DEFAULT NULL,
+    options jsonb DEFAULT '{}', if_exists text DEFAULT 'error'
+)
+RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'add_stream_wrapper';
+COMMENT ON FUNCTION inflow.add_stream IS
+    'Checks a stream against its source, fixes its mode and keys, and returns its name.';
+
+CREATE FUNCTION inflow.alter_stream(streams text, options jsonb)
+RETURNS text[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'alter_stream_wrapper';
+COMMENT ON FUNCTION inflow.alter_stream IS
+    'Changes streams by a JSON merge patch, in which null restores a default.';
+
+CREATE FUNCTION inflow.drop_stream(streams text, drop_target boolean DEFAULT false, missing_ok boolean DEFAULT false)
+RETURNS text[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'drop_stream_wrapper';
+COMMENT ON FUNCTION inflow.drop_stream IS
+    'Drops streams and their jobs. Targets stay unless drop_target is true.';
+
+CREATE FUNCTION inflow.pause(streams text)
+RETURNS text[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'pause_wrapper';
+COMMENT ON FUNCTION inflow.pause IS
+    'Stops streams'' schedules, and keeps globs from starting them.';
+
+CREATE FUNCTION inflow.resume(streams text)
+RETURNS text[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'resume_wrapper';
+COMMENT ON FUNCTION inflow.resume IS
+    'Undoes pause, and lets the streams of a restored or copied database run.';
+
+CREATE FUNCTION inflow.reset(streams text, cursor text DEFAULT NULL, rewind interval DEFAULT NULL)
+RETURNS text[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'reset_wrapper';
+COMMENT ON FUNCTION inflow.reset IS
+    'Forgets streams'' cursors, sets them, or moves them back.';
+
+CREATE FUNCTION inflow.plan(streams text)
+RETURNS TABLE (stream text, action text, query text, columns jsonb, ddl text, warning text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'plan_wrapper';
+COMMENT ON FUNCTION inflow.plan IS
+    'Shows what each stream''s next run would do. Writes nothing.';
+
+CREATE FUNCTION inflow.preview(stream text, row_limit integer DEFAULT 10)
+RETURNS SETOF jsonb
+LANGUAGE c AS 'MODULE_PATHNAME', 'preview_wrapper';
+COMMENT ON FUNCTION inflow.preview IS
+    'Sample rows, as they would be stored. Writes nothing.';
+
+-- Jobs
+
+CREATE FUNCTION inflow.start(streams text DEFAULT '*', full_load boolean DEFAULT false)
+RETURNS bigint[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'start_wrapper';
+COMMENT ON FUNCTION inflow.start IS
+    'Queues syncs, which begin when this transaction commits, and returns their job ids.';
+
+CREATE FUNCTION inflow.cancel(job bigint)
+RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'cancel_wrapper';
+COMMENT ON FUNCTION inflow.cancel IS
+    'Cancels a job. False if it had already ended.';
+
+CREATE FUNCTION inflow.retry(job bigint, force boolean DEFAULT false)
+RETURNS bigint[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'retry_wrapper';
+COMMENT ON FUNCTION inflow.retry IS
+    'Queues a failed or cancelled job again. force passes the delete guard once.';
+
+-- For the views and procedures. They are not part of the interface.
+
+CREATE FUNCTION inflow._can_commit()
+RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'can_commit_wrapper';
+COMMENT ON FUNCTION inflow._can_commit IS
+    'Private: whether the calling procedure may COMMIT.';
+
+CREATE FUNCTION inflow._poll(jobs bigint[], began timestamptz, timeout interval)
+RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'poll_wrapper';
+COMMENT ON FUNCTION inflow._poll IS
+    'Private: true if the jobs have ended; otherwise waits a moment.';
+
+CREATE FUNCTION inflow._progress(job bigint)
+RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'progress_wrapper';
+COMMENT ON FUNCTION inflow._progress IS
+    'Private: how far a running job has come.';
+
+CREATE FUNCTION inflow._queue_note()
+RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'queue_note_wrapper';
+COMMENT ON FUNCTION inflow._queue_note IS
+    'Private: why this database''s due jobs are not starting.';
+
+CREATE FUNCTION inflow._is_preloaded()
+RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'is_preloaded_wrapper';
+COMMENT ON FUNCTION inflow._is_preloaded IS
+    'Private: whether the library is in shared_preload_libraries.';

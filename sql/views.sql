@@ -1,0 +1,130 @@
+-- What users read. A role sees the streams that it owns; pg_monitor sees all status, but no row data.
+
+CREATE VIEW inflow._visible AS
+SELECT s.*,
+       pg_has_role(s.owner, 'USAGE') AS is_own,
+       format('%I.%I', s.definition #>> '{target,schema}', s.definition #>> '{target,name}') AS target,
+       EXISTS (SELECT FROM inflow._activations a JOIN pg_database d ON d.oid = a.database
+               WHERE a.stream = s.id AND d.datname = current_database()) AS is_activated
+FROM inflow._streams s
+WHERE pg_has_role(s.owner, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
+COMMENT ON VIEW inflow._visible IS 'Private: the streams that the current role may see.';
+
+-- Only the classes whose messages are known to quote no value are shown to others.
+CREATE FUNCTION inflow._shown(message text, code text, is_own boolean) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN is_own OR left(code, 2) IN ('08', '0A', '28', '2F', '3D', '40', '42', '53', '55', '57') THEN message
+            WHEN message IS NOT NULL THEN '(shown to the stream''s owner only, since it may quote a row)' END;
+COMMENT ON FUNCTION inflow._shown IS 'Private: an error''s text, unless it may show row data to another role.';
+
+CREATE VIEW inflow.sources WITH (security_barrier) AS
+SELECT s.srvname::text AS name,
+       split_part(o.options ->> 'url', ':', 1) AS kind,
+       o.options ->> 'url' AS url,
+       o.options - 'url' AS options,
+       s.srvowner::regrole AS owner
+FROM pg_foreign_server s
+JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw AND w.fdwname = 'inflow'
+CROSS JOIN LATERAL (SELECT jsonb_object_agg(option_name, option_value) AS options
+                    FROM pg_options_to_table(s.srvoptions) WHERE option_name <> 'password') o
+WHERE has_server_privilege(s.oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
+COMMENT ON VIEW inflow.sources IS 'The sources that you may use. Passwords are not shown.';
+
+CREATE VIEW inflow.streams WITH (security_barrier) AS
+SELECT s.name,
+       s.source,
+       s.object,
+       s.target,
+       s.definition ->> 'mode' AS mode,
+       ARRAY(SELECT jsonb_array_elements_text(s.definition -> 'primary_key')) AS primary_key,
+       s.definition ->> 'update_key' AS update_key,
+       s.definition ->> 'deletes' AS deletes,
+       s.options ->> 'schedule' AS schedule,
+       s.paused OR NOT s.is_activated AS paused,
+       s.options,
+       s.owner,
+       s.created_at
+FROM inflow._visible s;
+COMMENT ON VIEW inflow.streams IS 'Each stream''s options as given, and its mode and keys as fixed when it was added.';
+
+CREATE VIEW inflow.status WITH (security_barrier) AS
+SELECT s.name AS stream,
+       s.source,
+       s.target,
+       CASE WHEN s.paused OR NOT s.is_activated THEN 'paused'
+            WHEN running.id IS NOT NULL AND t.state ->> 'load' IS NULL THEN 'running'
+            WHEN running.id IS NULL AND t.last_error IS NOT NULL THEN 'failing'
+            WHEN t.state ->> 'load' IS NOT NULL THEN 'loading'
+            WHEN t.last_success IS NULL THEN 'new'
+            ELSE 'ok' END AS state,
+       t.cursor,
+       CASE WHEN running.id IS NOT NULL THEN inflow._progress(running.id) END AS progress,
+       t.last_success,
+       CASE WHEN s.is_activated AND NOT s.paused THEN s.next_run END AS next_run,
+       (SELECT max(j.id) FROM inflow._jobs j WHERE j.stream = s.id) AS last_job,
+       inflow._shown(t.last_error, t.last_error_code, s.is_own) AS last_error,
+       inflow._shown(t.hint, t.last_error_code, s.is_own) AS hint,
+       nullif(concat_ws(E'\n',
+           (SELECT string_agg(warning, E'\n') FROM jsonb_array_elements_text(t.warnings) warning),
+           CASE WHEN NOT s.is_activated
+                THEN 'this database was restored or copied, so the stream waits for inflow.resume()' END,
+           CASE WHEN s.schedule IS NOT NULL AND NOT (SELECT inflow._is_preloaded())
+                THEN 'pg_inflow is not in shared_preload_libraries, so after a restart schedules wait for the next inflow.start()' END
+       ), '') AS warning
+FROM inflow._visible s
+JOIN inflow._states t ON t.stream = s.id
+LEFT JOIN LATERAL (SELECT j.id FROM inflow._jobs j WHERE j.stream = s.id AND j.state = 'running' LIMIT 1) running ON true;
+COMMENT ON VIEW inflow.status IS 'How each stream is doing.';
+
+CREATE VIEW inflow.jobs WITH (security_barrier) AS
+SELECT j.id,
+       s.name AS stream,
+       j.kind,
+       j.state,
+       j.attempt,
+       j.full_load,
+       j.queued_at,
+       j.started_at,
+       j.finished_at,
+       j.cursor_before,
+       j.cursor_after,
+       j.rows_read,
+       j.rows_inserted,
+       j.rows_updated,
+       j.rows_deleted,
+       j.rows_rejected,
+       j.values_replaced,
+       j.bytes_read,
+       inflow._shown(j.error, j.error_code, s.is_own) AS error,
+       j.error_code,
+       CASE WHEN s.is_own THEN j.detail END AS detail,
+       coalesce(inflow._shown(j.hint, j.error_code, s.is_own),
+                CASE WHEN j.state = 'queued' THEN (SELECT inflow._queue_note()) END) AS hint
+FROM inflow._jobs j
+JOIN inflow._visible s ON s.id = j.stream;
+COMMENT ON VIEW inflow.jobs IS 'Queued, running and finished jobs. Counts are of committed work.';
+
+CREATE VIEW inflow.rejects WITH (security_barrier) AS
+SELECT r.job, s.name AS stream, r.rejected_at, r.key, r.column_name, r.error, r.error_code, r.data
+FROM inflow._rejects r
+JOIN inflow._visible s ON s.id = r.stream AND s.is_own;
+COMMENT ON VIEW inflow.rejects IS 'Bad rows that your streams set aside, each with the last job that met it.';
+
+GRANT USAGE ON SCHEMA inflow TO PUBLIC;
+GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.jobs, inflow.rejects TO PUBLIC;
+
+-- ALTER DEFAULT PRIVILEGES may have opened the private tables as they were made.
+DO $$
+DECLARE
+    relation regclass;
+    grantee text;
+BEGIN
+    FOR relation, grantee IN
+        SELECT DISTINCT c.oid, CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.relnamespace = 'inflow'::regnamespace AND starts_with(c.relname, '_') AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, grantee);
+    END LOOP;
+END
+$$;

@@ -1,0 +1,150 @@
+//! The calls that show what a stream would do, and write nothing.
+
+use std::time::Duration;
+
+use inflow_engine::options::BadRows;
+use inflow_engine::plan::Layout;
+use inflow_engine::source::{Read, Scan};
+use inflow_engine::survey::Survey;
+use inflow_engine::{Code, Error, Result};
+use pgrx::prelude::*;
+use pgrx::{AnyElement, JsonB};
+use serde_json::json;
+
+use super::{call, required};
+use crate::catalog::{source, stream};
+use crate::pg::sql::Arg;
+use crate::pg::{process, role, sql, transaction, value};
+use crate::target::cast::{self, Cast};
+use crate::target::sift::misfit;
+use crate::{settings, target, worker};
+
+const MOST_ROWS: i32 = 10_000;
+/// A preview stops after this much, since all of it is held in memory.
+const MOST_BYTES: usize = 32 << 20;
+
+#[pg_extern(sql = false)]
+#[allow(clippy::type_complexity, reason = "pgrx reads the columns from the signature")]
+fn plan(
+    streams: Option<&str>,
+) -> TableIterator<
+    'static,
+    (
+        name!(stream, String),
+        name!(action, &'static str),
+        name!(query, String),
+        name!(columns, JsonB),
+        name!(ddl, Option<String>),
+        name!(warning, Option<String>),
+    ),
+> {
+    let one = |summary: stream::Summary| {
+        let record = stream::get(summary.id)?;
+        let (stream, login) = (record.stream()?, source::login(&record.source, record.owner)?);
+        let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
+        let survey = Survey::take(source.as_mut(), &stream, login.options.time_zone)?;
+        let plan = worker::sync::plan(&record, &stream, &survey, 0, false)?;
+
+        let columns = plan.layout.stored().map(|at| {
+            let (field, in_key) = (&plan.layout.fields[at], plan.layout.key.contains(&at));
+            json!({"source": field.column.name, "source_type": field.column.source_type, "name": field.name, "type": field.local_type, "key": in_key})
+        });
+        let ddl = plan.prepare.iter().chain(&plan.finish).flat_map(|ddl| ddl.statements(&record.definition.target));
+        let lines = |lines: Vec<String>| Some(lines.join("\n")).filter(|text| !text.is_empty());
+        let ddl = lines(ddl.map(|statement| statement + ";").collect());
+        Ok((
+            record.name,
+            plan.action(),
+            source.explain(&plan.scan)?,
+            JsonB(columns.collect()),
+            ddl,
+            lines(plan.warnings),
+        ))
+    };
+    TableIterator::new(call(|| {
+        stream::select(required(streams, "streams")?, false)?.into_iter().map(one).collect::<Result<Vec<_>>>()
+    }))
+}
+
+#[pg_extern(sql = false)]
+fn preview(stream: Option<&str>, row_limit: Option<i32>) -> SetOfIterator<'static, Option<AnyElement>> {
+    let rows = call(|| {
+        let limit = row_limit.filter(|limit| (0..=MOST_ROWS).contains(limit));
+        let limit = limit
+            .ok_or_else(|| Error::invalid("row_limit is out of range", format!("It is from 0 to {MOST_ROWS}.")))?;
+        match &stream::select(required(stream, "stream")?, false)?[..] {
+            [only] => sample(&stream::get(only.id)?, limit as usize),
+            _ => Err(Error::invalid("preview takes one stream", "Give its whole name.")),
+        }
+    });
+    SetOfIterator::new(rows.into_iter().map(|row| value::jsonb(&row)))
+}
+
+fn sample(record: &stream::Record, limit: usize) -> Result<Vec<String>> {
+    let (stream, login) = (record.stream()?, source::login(&record.source, record.owner)?);
+    let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
+    let description = source.describe(&stream.object)?;
+    let survey = Survey::without_probe(source.as_ref(), &stream, description)?;
+    let local = target::look(&record.definition.target, record.owner, record.known_table)?;
+    let layout = Layout::new(&stream, &survey, &local, &record.state)?;
+    let casts: Vec<Cast> =
+        layout.fields.iter().map(|field| Cast::new(&field.wire_type, &field.local_type)).collect::<Result<_>>()?;
+
+    let mut feed = source.scan(&Scan { limit: Some(limit as u64), ..layout.scan(&stream, settings::batch_bytes()) })?;
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while bytes < MOST_BYTES {
+        let batch = match feed.next(Duration::from_millis(200))? {
+            Some(Read::Batch(batch)) => batch,
+            Some(Read::End(_)) => break,
+            None => continue,
+        };
+        bytes += batch.bytes();
+        for values in batch.rows.split() {
+            if rows.len() == limit {
+                return Ok(rows);
+            }
+            // A cast can run a domain's checks, which are the owner's code and not the caller's.
+            let shown = role::as_role(record.owner, || {
+                role::with_settings(&cast::SETTINGS, || as_stored(&layout, &casts, &values))
+            })?;
+            match shown {
+                Ok(row) => rows.push(row),
+                Err(reject) if stream.options.bad_rows == BadRows::Fail => return Err(reject.into_error()),
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(rows)
+}
+
+/// A row as JSON, after its casts, or why it is a bad row.
+fn as_stored(
+    layout: &Layout,
+    casts: &[Cast],
+    values: &[Option<&[u8]>],
+) -> Result<std::result::Result<String, inflow_engine::batch::Reject>> {
+    let text = |(bytes, field): (&Option<&[u8]>, &inflow_engine::shape::Field)| {
+        bytes.map(|bytes| value::binary_to_text(bytes, &field.wire_type))
+    };
+    let texts: Vec<Option<String>> = values.iter().zip(&layout.fields).map(text).collect();
+    let args: Vec<&dyn Arg> = texts.iter().map(|text| text as &dyn Arg).collect();
+    let read = layout.fields.iter().enumerate().map(|(at, field)| format!("${}::{} AS c{at}", at + 1, field.wire_type));
+    // Materialized, or the planner would fold the casts on branches that are not taken.
+    let from = format!("WITH s AS MATERIALIZED (SELECT {})", read.collect::<Vec<_>>().join(", "));
+
+    for (at, test) in layout.stored().filter_map(|at| Some((at, casts[at].test(&format!("s.c{at}"))?))) {
+        match transaction::attempt(|| sql::value::<bool>(&format!("{from} SELECT ({test}) IS TRUE FROM s"), &args)) {
+            Ok(true) => {}
+            Err(error) if !target::sift::is_bad_value(&error) => return Err(error),
+            _ => return Ok(Err(misfit(layout, &texts, at, casts[at].type_name(), Code::BAD_VALUE))),
+        }
+    }
+    let stored = layout.stored().map(|at| {
+        format!("{} AS {}", casts[at].apply(&format!("s.c{at}")), inflow_engine::name::quote(&layout.fields[at].name))
+    });
+    sql::value(
+        &format!("{from} SELECT to_jsonb(r.*)::text FROM (SELECT {} FROM s) r", stored.collect::<Vec<_>>().join(", ")),
+        &args,
+    )
+    .map(Ok)
+}

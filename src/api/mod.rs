@@ -1,0 +1,74 @@
+//! The SQL calls. `sql/functions.sql` declares them; each here reads its arguments, checks its caller's
+//! rights and hands over to the engine and the catalog.
+
+mod define;
+mod explain;
+mod job;
+mod source;
+mod stream;
+mod wait;
+
+use inflow_engine::key::Nanos;
+use inflow_engine::options::{self, Options};
+use inflow_engine::{Code, Error, Result};
+use pgrx::AnyElement;
+use pgrx::datum::Interval;
+
+use crate::catalog;
+use crate::pg::{error, value};
+
+/// Far more than any stream's options, with its query.
+const LARGEST_OPTIONS: usize = 1 << 20;
+
+/// Runs a call's body, and raises its error.
+fn call<T>(body: impl FnOnce() -> Result<T>) -> T {
+    error::catch(|| catalog::is_installed().and_then(|_| body())).unwrap_or_else(|cause| error::raise(cause))
+}
+
+fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
+    argument.ok_or_else(|| Error::new(Code::NULL_ARGUMENT, format!("{name} cannot be NULL")).hint("Give it a value."))
+}
+
+fn options(argument: Option<AnyElement>) -> Result<Options> {
+    let Some(text) = argument.as_ref().map(value::text) else { return Ok(Options::new()) };
+    if text.len() > LARGEST_OPTIONS {
+        return Err(Error::new(Code::PAST_LIMIT, "options are larger than 1 MB")
+            .hint("Put a long query in a view at the source."));
+    }
+    let parsed = serde_json::from_str(&text);
+    options::object(parsed.map_err(|cause| {
+        Error::invalid(format!("options cannot be read: {cause}"), "Each is text, a number, a list or a flat object.")
+    })?)
+}
+
+fn nanos(interval: Interval) -> Nanos {
+    interval.as_micros() * 1000
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfExists {
+    Error,
+    Skip,
+    Replace,
+}
+
+impl IfExists {
+    fn parse(word: Option<&str>) -> Result<IfExists> {
+        let choices = [("error", IfExists::Error), ("skip", IfExists::Skip), ("replace", IfExists::Replace)];
+        options::choose("if_exists", word.unwrap_or("error"), &choices)
+    }
+
+    /// For a `kind` of thing that exists already: whether to replace it.
+    fn replaces(self, kind: &str, name: &str) -> Result<bool> {
+        let message = format!("{kind} \"{name}\" already exists");
+        match self {
+            IfExists::Error => Err(Error::new(Code::DUPLICATE_OBJECT, message)
+                .hint(format!("Pass if_exists => 'skip' or 'replace', or use alter_{kind}."))),
+            IfExists::Skip => {
+                error::notice(format!("{message}, skipping"));
+                Ok(false)
+            }
+            IfExists::Replace => Ok(true),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The calls on sources.
+
+use inflow_engine::address::{Address, Secret};
+use inflow_engine::error::listed;
+use inflow_engine::name::{LONGEST, SourceTable};
+use inflow_engine::options::{self, Options, SourceOptions};
+use inflow_engine::schema::{Description, Object};
+use inflow_engine::selector::Pattern;
+use inflow_engine::source::Check;
+use inflow_engine::{Code, Error, Result};
+use inflow_sources::Login;
+use pgrx::AnyElement;
+use pgrx::prelude::*;
+
+use super::{IfExists, call, required};
+use crate::catalog::{source, stream};
+use crate::pg::error::{notice, with_statement_hidden};
+use crate::pg::{process, role, value};
+
+#[pg_extern(sql = false)]
+fn add_source(
+    name: Option<&str>,
+    url: Option<&str>,
+    password: Option<&str>,
+    options: Option<AnyElement>,
+    if_exists: Option<&str>,
+) -> String {
+    with_statement_hidden(|| {
+        call(|| {
+            let (name, url, if_exists) = (required(name, "name")?, required(url, "url")?, IfExists::parse(if_exists)?);
+            if name.is_empty() || name.len() > LONGEST || name.contains("://") {
+                return Err(Error::new(Code::BAD_NAME, "that cannot be a source's name")
+                    .hint("The name comes first, and has 1 to 63 bytes. The URL comes second."));
+            }
+            let existing = source::find(name, role::current())?;
+            let trusted = match &existing {
+                Some(_) if !if_exists.replaces("source", name)? => return Ok(name.to_owned()),
+                Some(server) => server.require_owner().map(|()| server.trusted)?,
+                None => source::require_wrapper()?,
+            };
+            let draft = Draft { name, url, password, stored_password: None, options: Options::new(), trusted };
+            draft.save(&super::options(options)?, existing.is_some())
+        })
+    })
+}
+
+#[pg_extern(sql = false)]
+fn alter_source(name: Option<&str>, url: Option<&str>, password: Option<&str>, options: Option<AnyElement>) -> String {
+    with_statement_hidden(|| {
+        call(|| {
+            let name = required(name, "name")?;
+            let mut server = source::require(name, role::current())?;
+            server.require_owner()?;
+            let stored_url = server.take_url();
+            let (url, stored_password) = (url.unwrap_or(&stored_url), server.password());
+            Draft { name, url, password, stored_password, options: server.options, trusted: server.trusted }
+                .save(&super::options(options)?, true)
+        })
+    })
+}
+
+struct Draft<'a> {
+    name: &'a str,
+    url: &'a str,
+    password: Option<&'a str>,
+    stored_password: Option<Secret>,
+    options: Options,
+    trusted: bool,
+}
+
+impl Draft<'_> {
+    fn save(mut self, patch: &Options, exists: bool) -> Result<String> {
+        SourceOptions::check_keys(patch)?;
+        options::merge(&mut self.options, patch);
+        let parsed = SourceOptions::parse(&self.options, value::parse_interval)?;
+        // It speaks of this call alone.
+        self.options.remove("check");
+
+        let (address, in_url) = Address::parse(self.url)?;
+        let argument = self.password.map(|text| Secret::new(text.to_owned()));
+        let given = argument.clone().or(in_url.clone());
+        let has_file = parsed.password_file.is_some();
+        if (argument.is_some() && in_url.is_some() && argument != in_url) || (given.is_some() && has_file) {
+            return Err(Error::invalid(
+                "the source is given two passwords",
+                "Give one: in the URL, as password, or as the option password_file.",
+            ));
+        }
+        let password = given.or(self.stored_password).filter(|password| !has_file && !password.reveal().is_empty());
+
+        let login = Login { name: self.name.to_owned(), address, password, options: parsed, trusted: self.trusted };
+        inflow_sources::validate(&login)?;
+        if login.options.check {
+            inflow_sources::connect(&login, process::check_interrupts)?;
+        }
+        source::store(&login, &self.options, exists)?;
+        Ok(login.name)
+    }
+}
+
+#[pg_extern(sql = false)]
+fn drop_source(name: Option<&str>, cascade: Option<bool>, missing_ok: Option<bool>) {
+    call(|| {
+        let name = required(name, "name")?;
+        if missing_ok == Some(true) && source::find(name, role::current())?.is_none() {
+            notice(format!("source \"{name}\" does not exist, skipping"));
+            return Ok(());
+        }
+        source::require(name, role::current())?.require_owner()?;
+        let streams = stream::of_source(name)?;
+        if !streams.is_empty() && cascade != Some(true) {
+            let own =
+                stream::select("*", true)?.into_iter().filter(|stream| stream.source == name).map(|stream| stream.name);
+            return Err(Error::new(Code::STILL_IN_USE, format!("source \"{name}\" still has streams"))
+                .detail(format!("It has {}, of which yours are {}.", streams.len(), listed(own)))
+                .hint("Pass cascade => true to drop them too. Their targets stay."));
+        }
+        streams.into_iter().for_each(super::stream::delete);
+        source::drop(name);
+        Ok(())
+    })
+}
+
+#[pg_extern(sql = false)]
+fn test_source(
+    name: Option<&str>,
+) -> TableIterator<
+    'static,
+    (name!(check_name, &'static str), name!(ok, bool), name!(detail, String), name!(hint, Option<String>)),
+> {
+    let checks = call(|| {
+        let login = source::login(required(name, "name")?, role::current())?;
+        let checks = inflow_sources::connect(&login, process::check_interrupts).and_then(|mut source| source.checks());
+        Ok(checks.unwrap_or_else(|error| {
+            vec![Check { name: "connection", ok: false, detail: error.message, hint: error.hint }]
+        }))
+    });
+    TableIterator::new(checks.into_iter().map(|check| (check.name, check.ok, check.detail, check.hint)))
+}
+
+#[pg_extern(sql = false)]
+#[allow(clippy::type_complexity, reason = "pgrx reads the columns from the signature")]
+fn discover(
+    source: Option<&str>,
+    pattern: Option<&str>,
+) -> TableIterator<
+    'static,
+    (
+        name!(object, String),
+        name!(kind, &'static str),
+        name!(estimated_rows, Option<i64>),
+        name!(primary_key, Option<String>),
+        name!(update_key, Option<String>),
+    ),
+> {
+    TableIterator::new(call(|| {
+        let login = source::login(required(source, "source")?, role::current())?;
+        let pattern = Pattern::parse(pattern.unwrap_or("*"))?;
+        let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
+        let mut rows = Vec::new();
+        for listed in pattern.find(source.as_mut(), inflow_sources::default_schema(&login.address)?)? {
+            let description = describe_if_readable(source.as_mut(), &listed.table)?;
+            let primary_key = description.natural_key().map(|index| options::names_text(&index.columns));
+            let update_key = description.likely_update_key().map(|column| column.name.clone());
+            let kind = if listed.is_view { "view" } else { "table" };
+            rows.push((
+                listed.table.to_string(),
+                kind,
+                listed.estimated_rows.map(|rows| rows as i64),
+                primary_key,
+                update_key,
+            ));
+        }
+        Ok(rows)
+    }))
+}
+
+fn describe_if_readable(source: &mut dyn inflow_engine::source::Source, table: &SourceTable) -> Result<Description> {
+    match source.describe(&Object::Table(table.clone())) {
+        Err(error) if error.code.class() != "08" => Ok(Description::default()),
+        described => described,
+    }
+}

@@ -1,0 +1,118 @@
+//! What `sql/waiting.sql` and the views need from inside the server.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use inflow_engine::key::{Nanos, SECOND};
+use inflow_engine::{Code, Error, Result};
+use pgrx::prelude::*;
+use serde::Deserialize;
+
+use super::{call, nanos, required};
+use crate::catalog::job;
+use crate::pg::error::notice;
+use crate::pg::shared::with_board;
+use crate::pg::{process, role, sql, transaction};
+use crate::worker;
+
+const FIRST_NOTICE: Nanos = 2 * SECOND;
+const NOTICE_EVERY: Nanos = 5 * SECOND;
+/// The longest between two looks at the tables.
+const POLL: i64 = 200;
+const GLANCE: Duration = Duration::from_millis(2);
+
+#[pg_extern(sql = false)]
+fn can_commit() -> bool {
+    transaction::caller_can_commit()
+}
+
+#[pg_extern(sql = false)]
+fn is_preloaded() -> bool {
+    process::is_preloaded()
+}
+
+#[pg_extern(sql = false)]
+fn queue_note() -> Option<String> {
+    worker::queue_note()
+}
+
+#[pg_extern(sql = false)]
+fn progress(job: Option<i64>) -> Option<String> {
+    let slot = with_board(|board| {
+        board.slots_of(process::database()).find(|slot| slot.job != 0 && Some(slot.job) == job).copied()
+    })?;
+    let may_see = "SELECT pg_has_role($1::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE')";
+    call(|| role::with_system_path(|| sql::value::<bool>(may_see, &[&slot.owner])))
+        .then(|| slot.progress.describe(process::now()))
+}
+
+#[derive(Deserialize)]
+struct Tally {
+    open: u64,
+    unknown: Option<i64>,
+    /// Microseconds since the wait began.
+    waited: i64,
+}
+
+#[pg_extern(sql = false)]
+fn poll(jobs: Option<Vec<Option<i64>>>, began: Option<pgrx::AnyElement>, timeout: Option<Interval>) -> bool {
+    thread_local!(static LAST_WAITED: Cell<Nanos> = const { Cell::new(0) });
+    call(|| {
+        let jobs: Vec<i64> =
+            required(jobs, "jobs")?.into_iter().map(|job| required(job, "a job's id")).collect::<Result<_>>()?;
+        let began = role::with_settings(&crate::target::cast::SETTINGS, || began.as_ref().map(crate::pg::value::text));
+        let endings = with_board(|board| board.endings);
+        // Through the view, so that a role can wait only for what it can see.
+        let tally = "SELECT count(*) FILTER (WHERE j.state IN ('queued', 'running')) AS open, min(wanted) FILTER (WHERE j.id IS NULL) AS unknown,
+                            coalesce(1e6 * extract(epoch FROM clock_timestamp() - $2::timestamptz), 0)::bigint AS waited
+                     FROM unnest($1::bigint[]) wanted
+                     LEFT JOIN (SELECT id, state FROM inflow.jobs WHERE id = ANY ($1::bigint[])) j ON j.id = wanted";
+        let tally: Option<Tally> = role::with_system_path(|| sql::rows(tally, &[&jobs, &began]))?.pop();
+        let Some(Tally { open: open @ 1.., unknown: None, waited }) = tally else {
+            return tally.and_then(|tally| tally.unknown).map_or(Ok(true), |id| Err(job::unknown(id)));
+        };
+        if job::any_uncommitted(&jobs) {
+            return Err(Error::new(
+                Code::ACTIVE_TRANSACTION,
+                "a job cannot start before the transaction that queued it commits",
+            )
+            .hint("Commit after inflow.start(), and then call inflow.await()."));
+        }
+
+        let waited = Nanos::from(waited) * 1000;
+        let left = timeout.map(|timeout| nanos(timeout) - waited);
+        if left.is_some_and(|left| left <= 0) {
+            return Err(Error::new(
+                Code::CANCELLED,
+                format!("timed out with {open} of {} jobs unfinished", jobs.len()),
+            )
+            .hint("They go on. Watch inflow.jobs, wait again, or stop them with inflow.cancel()."));
+        }
+        let notices = |waited: Nanos| (waited + NOTICE_EVERY - FIRST_NOTICE) / NOTICE_EVERY;
+        if notices(waited) > notices(LAST_WAITED.replace(waited)) {
+            // Without preloading, nothing else brings the scheduler back after a restart.
+            worker::call_scheduler()?;
+            report(&jobs, open)?;
+        }
+        let until = process::now() + left.map_or(POLL, |left| (left / 1_000_000 + 1).min(POLL.into()) as i64);
+        while process::now() < until && with_board(|board| board.endings) == endings {
+            process::sleep(GLANCE);
+        }
+        Ok(false)
+    })
+}
+
+fn report(jobs: &Vec<i64>, open: u64) -> Result<()> {
+    let lines = "SELECT format('%s: %s', stream, CASE WHEN state = 'running' THEN coalesce(inflow._progress(id), 'running')
+                                                      WHEN error IS NOT NULL THEN 'will try again, after: ' || error
+                                                      ELSE coalesce(hint, 'queued') END)
+                 FROM inflow.jobs WHERE id = ANY ($1::bigint[]) AND state IN ('queued', 'running') ORDER BY state DESC, id LIMIT 4";
+    let lines: Vec<String> = role::with_system_path(|| sql::column(lines, &[jobs]))?;
+    let done = if jobs.len() > 1 {
+        format!("{} of {} jobs done; ", jobs.len() as u64 - open, jobs.len())
+    } else {
+        String::new()
+    };
+    notice(format!("{done}{}", lines.join("; ")));
+    Ok(())
+}

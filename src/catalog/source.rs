@@ -1,0 +1,125 @@
+//! Sources. Each is a foreign server, whose options are public, with its password in a PUBLIC user mapping.
+//!
+//! No other mapping is read: a role with USAGE can make one for itself, and read it.
+
+use inflow_engine::address::{Address, Secret};
+use inflow_engine::name::quote;
+use inflow_engine::options::{Options, SourceOptions};
+use inflow_engine::{Code, Error, Result};
+use inflow_sources::Login;
+use serde::Deserialize;
+
+use crate::pg::{mapping, role, sql, value};
+
+#[derive(Deserialize)]
+pub struct Server {
+    pub name: String,
+    /// With `url`.
+    pub options: Options,
+    password: Option<String>,
+    pub trusted: bool,
+    is_ours: bool,
+    may_use: bool,
+    may_own: bool,
+}
+
+/// The source as `role` may have it.
+pub fn find(name: &str, role: u32) -> Result<Option<Server>> {
+    let server: Option<Server> = super::row(
+        "SELECT s.srvname AS name, o.rolsuper AS trusted, w.fdwname = 'inflow' AS is_ours,
+                has_server_privilege($2::oid, s.oid, 'USAGE') AS may_use,
+                pg_has_role($2::oid, s.srvowner, 'USAGE') AS may_own,
+                (SELECT coalesce(jsonb_object_agg(option_name, option_value), '{}') FROM pg_options_to_table(s.srvoptions)) AS options,
+                (SELECT option_value FROM pg_user_mapping m, pg_options_to_table(m.umoptions)
+                 WHERE m.umserver = s.oid AND m.umuser = 0 AND option_name = 'password') AS password
+         FROM pg_foreign_server s JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw JOIN pg_roles o ON o.oid = s.srvowner
+         WHERE s.srvname = $1",
+        &[&name, &role],
+    )?;
+    match server {
+        Some(server) if !server.is_ours => {
+            Err(Error::new(Code::WRONG_KIND, format!("foreign server \"{name}\" is not a pg_inflow source"))
+                .hint("Sources share their names with foreign servers. Choose another."))
+        }
+        server => Ok(server),
+    }
+}
+
+pub fn require(name: &str, role: u32) -> Result<Server> {
+    if let Some(server) = find(name, role)? {
+        return Ok(server);
+    }
+    let known: Vec<String> = role::with_system_path(|| sql::column("SELECT name FROM inflow.sources", &[]))?;
+    Err(Error::new(Code::UNKNOWN_OBJECT, format!("source \"{name}\" does not exist"))
+        .hint("Add it with inflow.add_source().")
+        .suggest(name, known.iter().map(String::as_str)))
+}
+
+/// How `role` reaches the source, if it may.
+pub fn login(name: &str, role: u32) -> Result<Login> {
+    let mut server = require(name, role)?;
+    if !server.may_use {
+        return Err(Error::new(Code::NO_RIGHT, format!("permission denied for source \"{name}\""))
+            .hint(format!("Its owner can run: GRANT USAGE ON FOREIGN SERVER {} TO the stream's owner.", quote(name))));
+    }
+    let (address, in_url) = Address::parse(&server.take_url())?;
+    let options = SourceOptions::parse(&server.options, value::parse_interval)?;
+    Ok(Login { password: server.password().or(in_url), name: server.name, address, options, trusted: server.trusted })
+}
+
+impl Server {
+    pub fn password(&self) -> Option<Secret> {
+        self.password.clone().map(Secret::new)
+    }
+
+    /// Leaves the source's own options.
+    pub fn take_url(&mut self) -> String {
+        self.options.remove("url").and_then(|url| url.as_str().map(str::to_owned)).unwrap_or_default()
+    }
+
+    /// Before any connection, or a role could have the stored password sent to a host of its own.
+    pub fn require_owner(&self) -> Result<()> {
+        if self.may_own {
+            return Ok(());
+        }
+        Err(Error::new(Code::NO_RIGHT, format!("must be owner of source \"{}\"", self.name))
+            .hint("inflow.sources shows who is."))
+    }
+}
+
+/// Whether the caller is a superuser. An error if it may not add sources.
+pub fn require_wrapper() -> Result<bool> {
+    let statement = "SELECT rolsuper FROM pg_roles WHERE oid = $1::oid AND has_foreign_data_wrapper_privilege(oid, 'inflow', 'USAGE')";
+    super::column(statement, &[&role::current()])?.pop().ok_or_else(|| {
+        Error::new(Code::NO_RIGHT, "permission denied to add a source")
+            .hint("A superuser can run: GRANT USAGE ON FOREIGN DATA WRAPPER inflow TO your role.")
+    })
+}
+
+/// Makes the source or replaces all of it, with the caller's own rights. Its grants stay.
+pub fn store(login: &Login, options: &Options, exists: bool) -> Result<()> {
+    let mut options = options.clone();
+    options.insert("url".into(), login.address.public_url.clone().into());
+    role::with_system_path(|| {
+        let statements: Vec<String> = sql::column(
+            "SELECT format('CREATE SERVER %I FOREIGN DATA WRAPPER inflow', $1) WHERE NOT $3::boolean
+             UNION ALL
+             SELECT format('ALTER SERVER %I OPTIONS (%s)', $1, concat_ws(', ',
+                 (SELECT string_agg(format('DROP %I', option_name), ', ')
+                  FROM pg_foreign_server, pg_options_to_table(srvoptions) WHERE srvname = $1),
+                 (SELECT string_agg(format('ADD %I %L', key, value), ', ') FROM jsonb_each_text($2::jsonb))))",
+            &[&login.name, &sql::Json(&options), &exists],
+        )?;
+        for statement in statements {
+            sql::execute(&statement, &[]);
+        }
+        mapping::store(&login.name, login.password.as_ref());
+        Ok(())
+    })
+}
+
+pub fn drop(name: &str) {
+    role::with_settings(&[(c"client_min_messages", "warning")], || {
+        sql::execute(&format!("DROP SERVER {} CASCADE", quote(name)), &[])
+    });
+}

@@ -1,0 +1,71 @@
+//! Heavyweight locks that SQL cannot take.
+
+use pgrx::pg_sys;
+
+/// SQL's advisory locks have 1 or 2 in this field, so no user can take ours.
+const WORK_COMING: u16 = 0x1f01;
+const SCHEMA_CREATION: u16 = 0x1f02;
+
+fn advisory(first: u32, second: u32, purpose: u16) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
+        locktag_field1: super::process::database(),
+        locktag_field2: first,
+        locktag_field3: second,
+        locktag_field4: purpose,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+        locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+    }
+}
+
+/// Until the transaction ends.
+fn hold(tag: pg_sys::LOCKTAG, mode: u32) {
+    // SAFETY: the tag is valid, and the caller is in a transaction.
+    unsafe { pg_sys::LockAcquire(&tag, mode as _, false, false) };
+}
+
+/// Takes a lock and gives it back. False if it would have had to wait, and `wait` is false.
+fn touch(tag: pg_sys::LOCKTAG, mode: u32, wait: bool) -> bool {
+    // SAFETY: the tag is valid, and a session lock needs no transaction.
+    unsafe {
+        pg_sys::LockAcquire(&tag, mode as _, true, !wait) != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+            && pg_sys::LockRelease(&tag, mode as _, true)
+    }
+}
+
+/// Keeps this database's scheduler from leaving until the transaction ends, even if it is prepared first.
+pub fn announce_work() {
+    hold(advisory(0, 0, WORK_COMING), pg_sys::ShareLock);
+}
+
+pub fn work_is_announced() -> bool {
+    !touch(advisory(0, 0, WORK_COMING), pg_sys::ExclusiveLock, false)
+}
+
+/// `CREATE SCHEMA IF NOT EXISTS` fails when two transactions run it at once.
+pub fn serialize_schema_creation() {
+    hold(advisory(0, 0, SCHEMA_CREATION), pg_sys::ExclusiveLock);
+}
+
+/// Whether someone is dropping, renaming or copying the database, and so waits for its connections to end.
+pub fn database_is_wanted(database: u32) -> bool {
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: 0,
+        locktag_field2: pg_sys::DatabaseRelationId.into(),
+        locktag_field3: database,
+        locktag_field4: 0,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+    };
+    !touch(tag, pg_sys::RowExclusiveLock, false)
+}
+
+/// Waits while a session holds `pg_advisory_lock(hashtext(name), number)`.
+#[cfg(feature = "failpoints")]
+pub fn pass_gate(name: &str, number: u32) {
+    unsafe extern "C" {
+        fn hash_bytes(bytes: *const u8, length: i32) -> u32;
+    }
+    // SAFETY: the pointer and the length describe `name`, and the function raises no error.
+    let hash = unsafe { hash_bytes(name.as_ptr(), name.len() as _) };
+    touch(advisory(hash, number, 2), pg_sys::ShareLock, true);
+}

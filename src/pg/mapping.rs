@@ -1,0 +1,40 @@
+//! A source's password, kept in its PUBLIC user mapping. Run as SQL, the same commands would show
+//! it in the log and in `pg_stat_statements`. The server checks that the caller owns the source.
+
+use inflow_engine::address::Secret;
+use pgrx::{PgBox, pg_sys};
+
+use super::palloc_string;
+
+/// Replaces the mapping, or makes it.
+pub fn store(server: &str, password: Option<&Secret>) {
+    // SAFETY: each node is zeroed, tagged and filled as the parser would, in the current memory context.
+    unsafe {
+        let mut public = PgBox::<pg_sys::RoleSpec>::alloc_node(pg_sys::NodeTag::T_RoleSpec);
+        public.roletype = pg_sys::RoleSpecType::ROLESPEC_PUBLIC;
+        public.location = -1;
+        let public = public.into_pg();
+
+        let mut create = PgBox::<pg_sys::CreateUserMappingStmt>::alloc_node(pg_sys::NodeTag::T_CreateUserMappingStmt);
+        create.user = public;
+        create.servername = palloc_string(server);
+        if let Some(password) = password {
+            let value = pg_sys::makeString(palloc_string(password.reveal()));
+            create.options = pg_sys::lappend(
+                create.options,
+                pg_sys::makeDefElem(palloc_string("password"), value.cast(), -1).cast(),
+            );
+        }
+        let mut drop = PgBox::<pg_sys::DropUserMappingStmt>::alloc_node(pg_sys::NodeTag::T_DropUserMappingStmt);
+        drop.user = public;
+        drop.servername = create.servername;
+        drop.missing_ok = true;
+
+        super::role::with_settings(&[(c"client_min_messages", "warning")], || {
+            pg_sys::RemoveUserMapping(drop.into_pg())
+        });
+        pg_sys::CommandCounterIncrement();
+        pg_sys::CreateUserMapping(create.into_pg());
+        pg_sys::CommandCounterIncrement();
+    }
+}

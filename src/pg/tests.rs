@@ -1,0 +1,44 @@
+//! Tests of the wrappers that run inside a server. Workers cannot see a test's transaction, so all else is in `tests/`.
+
+#[pgrx::pg_schema]
+mod tests {
+    use inflow_engine::batch::Batch;
+    use inflow_engine::key::{DAY, MINUTE};
+    use inflow_engine::{Code, Error};
+    use pgrx::pg_test;
+
+    use crate::pg::{copy, role, sql, transaction, value};
+
+    #[pg_test]
+    fn an_error_inside_an_elevated_scope_ends_the_scope() {
+        sql::execute("CREATE ROLE ordinary; SET LOCAL ROLE ordinary; SET LOCAL search_path = mine", &[]);
+        let failed = transaction::attempt(|| Ok(role::as_role(role::SUPERUSER, || sql::execute("SELECT 1 / 0", &[]))));
+        assert_eq!(failed.unwrap_err().code, Code(*b"22012"));
+        let after: String = sql::value("SELECT current_user || ' ' || current_setting('search_path')", &[]).unwrap();
+        assert_eq!(after, "ordinary mine");
+    }
+
+    #[pg_test]
+    fn a_sqlstate_of_the_users_own_survives() {
+        let raise = "DO $$ BEGIN RAISE 'no' USING ERRCODE = 'ZQ123', HINT = 'h'; END $$";
+        let failed = transaction::attempt(|| Ok(sql::execute(raise, &[])));
+        assert_eq!(failed.unwrap_err(), Error::new(Code(*b"ZQ123"), "no").hint("h"));
+    }
+
+    #[pg_test]
+    fn a_broken_read_is_not_taken_for_the_end_of_a_copy() {
+        sql::execute("CREATE TABLE t (n int)", &[]);
+        let table = sql::value("SELECT 't'::regclass::oid", &[]).unwrap();
+        let mut reads = [Ok(Some(Batch::default())), Err(Error::new(Code::CONNECTION_LOST, "cut"))].into_iter();
+        let copied = copy::copy_in(table, &["n".into()], &mut || reads.next().unwrap());
+        assert_eq!(copied.unwrap_err().code, Code::CONNECTION_LOST);
+    }
+
+    #[pg_test]
+    fn intervals_and_types_are_read_as_the_server_reads_them() {
+        assert_eq!(value::parse_interval("1 month 5 min"), Some(30 * DAY + 5 * MINUTE));
+        assert_eq!(value::parse_interval("soon"), None);
+        assert_eq!(value::canonical_type("VARCHAR(5)").unwrap(), "character varying(5)");
+        assert_eq!(value::canonical_type("int); DROP TABLE t; --").unwrap_err().code, Code::SYNTAX);
+    }
+}

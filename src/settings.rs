@@ -1,0 +1,93 @@
+//! The server's `inflow.*` settings.
+
+use std::time::Duration;
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+use crate::worker::board::MOST_WORKERS;
+
+static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
+static COMMIT_SIZE: GucSetting<i32> = GucSetting::<i32>::new(64 << 20);
+static LOCK_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(60_000);
+static JOB_RETENTION: GucSetting<i32> = GucSetting::<i32>::new(30 * 86_400);
+
+/// Small enough to stay in the processor's cache between the two threads.
+const BATCH_BYTES: usize = 256 << 10;
+
+pub fn define() {
+    use GucContext::{Sighup, Suset};
+    GucRegistry::define_bool_guc(
+        c"inflow.enabled",
+        c"Whether pg_inflow runs jobs.",
+        c"",
+        &ENABLED,
+        Sighup,
+        GucFlags::default(),
+    );
+    for (name, description, setting, least, most, context, unit) in [
+        (
+            c"inflow.max_workers",
+            c"The most jobs that run at once, in all databases.",
+            &MAX_WORKERS,
+            1,
+            MOST_WORKERS as i32,
+            Sighup,
+            GucFlags::default(),
+        ),
+        (
+            c"inflow.commit_size",
+            c"How much a first load reads between commits.",
+            &COMMIT_SIZE,
+            1,
+            i32::MAX,
+            Suset,
+            GucFlags::UNIT_BYTE,
+        ),
+        (
+            c"inflow.lock_timeout",
+            c"How long a job waits for a lock in this database.",
+            &LOCK_TIMEOUT,
+            100,
+            i32::MAX,
+            Suset,
+            GucFlags::UNIT_MS,
+        ),
+        (
+            c"inflow.job_retention",
+            c"How long finished jobs and rejected rows are kept.",
+            &JOB_RETENTION,
+            1,
+            i32::MAX,
+            Sighup,
+            GucFlags::UNIT_S,
+        ),
+    ] {
+        GucRegistry::define_int_guc(name, description, c"", setting, least, most, context, unit);
+    }
+    crate::pg::process::reserve_setting_prefix(c"inflow");
+}
+
+pub fn enabled() -> bool {
+    ENABLED.get()
+}
+
+pub fn max_workers() -> usize {
+    MAX_WORKERS.get() as usize
+}
+
+pub fn commit_bytes() -> usize {
+    COMMIT_SIZE.get() as usize
+}
+
+pub fn batch_bytes() -> usize {
+    commit_bytes().min(BATCH_BYTES)
+}
+
+pub fn lock_timeout() -> Duration {
+    Duration::from_millis(LOCK_TIMEOUT.get() as u64)
+}
+
+pub fn job_retention() -> Duration {
+    Duration::from_secs(JOB_RETENTION.get() as u64)
+}

@@ -1,0 +1,119 @@
+//! A job worker. It connects as its streams' owner, and so has that role's rights and no others.
+//! It takes the jobs that the scheduler hands it, and leaves after a few idle seconds.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use inflow_engine::{Code, Result};
+
+use super::board::{Progress, Slot};
+use super::sync;
+use crate::catalog::job::{self, Attempt};
+use crate::pg::shared::with_board;
+use crate::pg::{error, process, sql, transaction};
+use crate::settings;
+
+const LINGER: i64 = 5000;
+
+thread_local!(static TICKET: Cell<u32> = const { Cell::new(0) });
+
+fn with_slot<T>(work: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+    with_board(|board| board.slot(TICKET.get()).map(work))
+}
+
+pub(super) fn report_progress(update: impl FnOnce(&mut Progress)) {
+    with_slot(|slot| update(&mut slot.progress));
+}
+
+pub fn main(ticket: u32) {
+    TICKET.set(ticket);
+    process::begin(|| {
+        with_board(|board| {
+            if let Some(slot) = board.slot(TICKET.get()).map(std::mem::take) {
+                board.note_free(slot.database, process::now());
+            }
+        });
+    });
+    let arrive = |slot: &mut Slot| {
+        slot.pid = process::pid();
+        (slot.database, slot.owner)
+    };
+    let Some((database, owner)) = with_slot(arrive) else { return };
+    process::connect(database, owner);
+    if let Err(cause) = transaction::run(prepare_session) {
+        error::raise(cause);
+    }
+
+    while let Some((attempt, stopped)) = next_attempt() {
+        let outcome = if stopped { Err(job::superseded()) } else { transaction::recover(|| sync::run(attempt)) };
+        // From here on, nobody interrupts us for this job.
+        let stopped = with_slot(|slot| std::mem::replace(&mut slot.stop, true)) == Some(true);
+        process::forget_cancel();
+        if let Err(cause) = outcome {
+            let recorded = transaction::run(|| {
+                match cause.code {
+                    code if code == job::superseded().code || (stopped && code == Code::CANCELLED) => {
+                        attempt.give_back()
+                    }
+                    Code::CANCELLED => attempt.cancel(&cause),
+                    _ => attempt.fail(&cause)?,
+                }
+                Ok(())
+            });
+            // The scheduler then finds a running job without a worker.
+            if let Err(cause) = recorded {
+                error::log("could not record the end of a job", &cause);
+            }
+        }
+        process::report_activity(None);
+        with_board(|board| {
+            board.slot(ticket).into_iter().for_each(Slot::clear);
+            board.note_free(database, process::now());
+        });
+    }
+}
+
+/// The owner's own settings stand, for the sake of their triggers, except where they could bend a value or a name.
+fn prepare_session() -> Result<()> {
+    let path: String = sql::value("SELECT pg_catalog.current_setting('search_path'::pg_catalog.text)", &[])?;
+    let own = if path.trim().is_empty() { String::new() } else { format!("{path}, ") };
+    process::set(c"search_path", &format!("pg_catalog, {own}pg_temp"));
+    for (name, value) in [
+        (c"role", "none"),
+        (c"row_security", "off"),
+        (c"client_encoding", "UTF8"),
+        (c"standard_conforming_strings", "on"),
+    ]
+    .into_iter()
+    .chain(crate::target::cast::SETTINGS)
+    {
+        process::set(name, value);
+    }
+    Ok(())
+}
+
+/// Waits for a job, and says whether it was stopped before it began. `None` when it is time to leave.
+fn next_attempt() -> Option<(Attempt, bool)> {
+    let leave_at = process::now() + LINGER;
+    loop {
+        process::reload_settings();
+        let now = process::now();
+        let (attempt, leave) = with_slot(|slot| {
+            slot.leave |= slot.job == 0 && now >= leave_at;
+            slot.progress.began = if slot.attempt > 0 { now } else { 0 };
+            (slot.attempt().map(|attempt| (attempt, slot.stop)), slot.leave && slot.attempt == 0)
+        })?;
+        if leave {
+            return None;
+        }
+        if attempt.is_some() {
+            process::set(c"lock_timeout", &settings::lock_timeout().as_millis().to_string());
+            return attempt;
+        }
+        // A cancel has nothing to stop here.
+        let _ = error::catch(|| {
+            process::sleep(Duration::from_millis((leave_at - now).max(100) as u64));
+            Ok(())
+        });
+    }
+}

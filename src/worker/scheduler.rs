@@ -1,0 +1,257 @@
+//! A database's scheduler: it queues what is due, hands jobs to workers, and notices lost ones.
+//!
+//! It does no network I/O and runs nothing of a user's. A call wakes it, and it polls in case one was
+//! missed. With nothing to do for a while it leaves, telling the launcher when it is next due, so that an
+//! idle database costs no process.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use inflow_engine::queue::{self as policy, Entry};
+use inflow_engine::{Code, Error, Result};
+
+use super::board::{Board, Reserved, Slot};
+use crate::catalog::job::Attempt;
+use crate::catalog::{self, queue};
+use crate::pg::process::{self, Worker};
+use crate::pg::shared::with_board;
+use crate::pg::{error, lock, role, transaction};
+use crate::settings;
+
+const POLL: i64 = 1000;
+/// `DROP DATABASE` waits five seconds for us, so we look for it more often than for work.
+const GLANCE: i64 = 250;
+/// How long to stay after the last job, and how near a schedule must be to stay for it.
+const LINGER: i64 = 30_000;
+const PURGE_EVERY: i64 = 60_000;
+
+thread_local!(static DATABASE: Cell<u32> = const { Cell::new(0) });
+
+pub fn main(database: u32) {
+    DATABASE.set(database);
+    process::begin(|| {
+        with_board(|board| {
+            if board.database(DATABASE.get()).is_some_and(|entry| entry.scheduler == process::pid()) {
+                board.rest(DATABASE.get(), Some(process::now() + POLL));
+            }
+        });
+    });
+    if !with_board(|board| arrive(board, database)) {
+        return;
+    }
+    process::connect(database, role::SUPERUSER);
+    process::set(c"lock_timeout", "200ms");
+    // Its commits hold no rows, and must not wait for a standby.
+    process::set(c"synchronous_commit", "local");
+    Scheduler { database, busy_at: None, purge_at: 0 }.run();
+}
+
+fn arrive(board: &mut Board, database: u32) -> bool {
+    let Some(entry) = board.database(database).filter(|entry| entry.scheduler == 0) else { return false };
+    (entry.scheduler, entry.starting, entry.called) = (process::pid(), false, true);
+    // Reservations that an earlier scheduler did not live to complete.
+    board.slots_of(database).filter(|slot| slot.attempt == 0).for_each(Slot::clear);
+    true
+}
+
+struct Scheduler {
+    database: u32,
+    /// When it last had a job.
+    busy_at: Option<i64>,
+    purge_at: i64,
+}
+
+enum Next {
+    LookAt(i64),
+    /// Nothing is to be done before this time, if ever.
+    Leave(Option<i64>),
+}
+
+impl Scheduler {
+    fn run(mut self) {
+        let mut look_at = 0;
+        loop {
+            process::reload_settings();
+            if !settings::enabled() || lock::database_is_wanted(self.database) {
+                return with_board(|board| board.evacuate(self.database));
+            }
+            let called = with_board(|board| {
+                board.database(self.database).is_some_and(|entry| std::mem::take(&mut entry.called))
+            });
+            if called || process::now() >= look_at {
+                look_at = match transaction::recover(|| self.look()) {
+                    Ok(Next::LookAt(time)) => time,
+                    Ok(Next::Leave(due)) if with_board(|board| self.leave(board, due)) => return,
+                    Ok(Next::Leave(_)) => process::now() + POLL,
+                    Err(cause) if cause.code == Code::LOCK_NOT_AVAILABLE => process::now() + POLL,
+                    Err(cause) => {
+                        error::log("the scheduler will try again", &cause);
+                        process::now() + 5 * POLL
+                    }
+                };
+            }
+            process::sleep(Duration::from_millis((look_at - process::now()).clamp(0, GLANCE) as u64));
+        }
+    }
+
+    fn leave(&self, board: &mut Board, due: Option<i64>) -> bool {
+        if board.database(self.database).is_some_and(|entry| entry.called) {
+            return false;
+        }
+        // Nothing else would tell a worker that its database is being dropped.
+        board.evacuate(self.database);
+        if board.slots_of(self.database).next().is_some() {
+            return false;
+        }
+        board.rest(self.database, due);
+        true
+    }
+
+    fn look(&mut self) -> Result<Next> {
+        // Asked first: once the lock is free, what its holder committed is visible below.
+        let announced = lock::work_is_announced();
+        let now = process::now();
+        let held: Vec<Slot> = with_board(|board| {
+            board.reap(now);
+            board.slots_of(self.database).filter(|slot| slot.job != 0).map(|slot| *slot).collect()
+        });
+
+        transaction::begin();
+        let outlook = if catalog::is_installed()? { Some(self.survey(&held, now)?) } else { None };
+        transaction::commit();
+        let outlook = outlook.unwrap_or_else(|| {
+            with_board(|board| board.evacuate(self.database));
+            queue::Outlook::default()
+        });
+
+        let mut waiting = false;
+        if outlook.has_open_jobs {
+            self.busy_at = Some(now);
+            waiting = !self.dispatch(&held)?;
+        }
+        let (short, alone) = with_board(|board| {
+            board.set_waiting(self.database, waiting, process::now());
+            (board.short_until > now, board.slots_of(self.database).next().is_none())
+        });
+
+        let due = [outlook.next_schedule, outlook.next_retry].into_iter().flatten().min();
+        let needed_soon = outlook.has_streams
+            && (self.busy_at.is_some_and(|time| now - time < LINGER) || due.is_some_and(|due| due < LINGER));
+        Ok(
+            if waiting
+                && short
+                && alone
+                && with_board(|board| board.databases().filter(|entry| entry.scheduler != 0).count() > 1)
+            {
+                // Schedulers may hold every process there is. One that steps aside lets another have a worker.
+                Next::Leave(Some(now + POLL + i64::from(process::pid() % 1000)))
+            } else if waiting && short {
+                Next::LookAt(now + 100)
+            } else if announced || outlook.has_open_jobs || !held.is_empty() || (needed_soon && !short) {
+                Next::LookAt(now + due.filter(|&due| due > 0).map_or(POLL, |due| due.min(POLL)))
+            } else {
+                Next::Leave(due.map(|due| now + due.max(GLANCE)))
+            },
+        )
+    }
+
+    /// The work on the tables that needs no worker.
+    fn survey(&mut self, held: &[Slot], now: i64) -> Result<queue::Outlook> {
+        if !held.is_empty() {
+            let unwanted = queue::unwanted(&held.iter().map(|slot| slot.job).collect())?;
+            with_board(|board| board.stop(self.database, |slot| unwanted.contains(&slot.job)));
+        }
+        if now >= self.purge_at && !queue::purge(settings::job_retention()) {
+            self.purge_at = now + PURGE_EVERY.min(settings::job_retention().as_millis() as i64);
+        }
+        let outlook = queue::outlook()?;
+        if outlook.next_schedule.is_some_and(|due| due <= 0) {
+            queue::enqueue_scheduled();
+            return queue::outlook();
+        }
+        Ok(outlook)
+    }
+
+    /// Starts all that can start. False if a job is left that only lacks a worker.
+    fn dispatch(&self, held: &[Slot]) -> Result<bool> {
+        let max_workers = settings::max_workers();
+        let busy_streams = held.iter().map(|slot| slot.stream).collect();
+        let (open, sources) =
+            transaction::run(|| Ok((queue::open_jobs(&busy_streams, 2 * max_workers)?, queue::sources()?)))?;
+
+        let (mut running, mut waiting, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        for job in open {
+            if !job.running {
+                owners.push(job.owner);
+                waiting.push(job.entry);
+            } else if held.iter().any(|slot| slot.job == job.entry.job) {
+                running.push(job.entry);
+            } else {
+                self.replace_worker(Attempt { job: job.entry.job, stream: job.entry.stream, number: job.attempt });
+                running.push(job.entry);
+            }
+        }
+        while let Some(at) = policy::next(&waiting, &running, &sources, max_workers) {
+            let (entry, owner) = (waiting.remove(at), owners.remove(at));
+            if !self.start(&entry, owner)? {
+                return Ok(false);
+            }
+            running.push(entry);
+        }
+        // The policy stops at the limit for one source, which is a wait for a worker too.
+        Ok(waiting.is_empty() || running.len() < max_workers)
+    }
+
+    fn replace_worker(&self, attempt: Attempt) {
+        let lost = Error::new(Code::WORKER_LOST, "the job's worker ended before the job did").hint(
+            "Nothing is lost: the next run goes on from the last commit. The server's log says why the worker ended.",
+        );
+        // If the stream is locked, the next look tries again.
+        if transaction::run(|| attempt.fail(&lost)).is_ok() {
+            with_board(|board| board.note_free(self.database, process::now()));
+        }
+    }
+
+    /// False if there is no worker to be had.
+    fn start(&self, entry: &Entry, owner: u32) -> Result<bool> {
+        let refused = transaction::run(|| match queue::owner_problem(owner)? {
+            Some(problem) => queue::claim(entry.job)?.map(|attempt| attempt.fail(&problem)).transpose().map(Some),
+            None => Ok(None),
+        })?;
+        if let Some(failed) = refused {
+            if failed.is_some() {
+                with_board(|board| board.note_free(self.database, process::now()));
+            }
+            return Ok(true);
+        }
+
+        let wanted = Board::wanted(self.database, owner, entry.job, entry.stream);
+        let ticket = match with_board(|board| board.reserve(wanted, settings::max_workers(), process::now())) {
+            None => return Ok(false),
+            Some(Reserved::Idle(ticket)) => ticket,
+            Some(Reserved::New(ticket)) => {
+                if !(Worker { kind: "pg_inflow job", function: "inflow_job_main", argument: ticket, restart: false })
+                    .start()
+                {
+                    with_board(|board| {
+                        board.slot(ticket).into_iter().for_each(|slot| *slot = Slot::default());
+                        board.note_short(process::now());
+                    });
+                    return Ok(false);
+                }
+                ticket
+            }
+        };
+        let claimed = transaction::run(|| queue::claim(entry.job));
+        with_board(|board| {
+            board.set_waiting(self.database, false, process::now());
+            let Some(slot) = board.slot(ticket) else { return };
+            match claimed {
+                Ok(Some(attempt)) => slot.attempt = attempt.number,
+                _ => slot.clear(),
+            }
+            process::wake(slot.pid);
+        });
+        claimed.map(|_| true)
+    }
+}
