@@ -110,10 +110,7 @@ FROM inflow._rejects r
 JOIN inflow._visible s ON s.id = r.stream AND s.is_own;
 COMMENT ON VIEW inflow.rejects IS 'Bad rows that your streams set aside, each with the last job that met it.';
 
-GRANT USAGE ON SCHEMA inflow TO PUBLIC;
-GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.jobs, inflow.rejects TO PUBLIC;
-
--- ALTER DEFAULT PRIVILEGES may have opened the private tables as they were made.
+-- ALTER DEFAULT PRIVILEGES may have opened these relations as they were made.
 DO $$
 DECLARE
     relation regclass;
@@ -122,9 +119,12 @@ BEGIN
     FOR relation, grantee IN
         SELECT DISTINCT c.oid, CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
         FROM pg_class c, aclexplode(c.relacl) a
-        WHERE c.relnamespace = 'inflow'::regnamespace AND starts_with(c.relname, '_') AND a.grantee <> c.relowner
+        WHERE c.relnamespace = 'inflow'::regnamespace AND a.grantee <> c.relowner
     LOOP
         EXECUTE format('REVOKE ALL ON %s FROM %s', relation, grantee);
     END LOOP;
 END
 $$;
+
+GRANT USAGE ON SCHEMA inflow TO PUBLIC;
+GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.jobs, inflow.rejects TO PUBLIC;

@@ -2,7 +2,7 @@
 
 use inflow_engine::address::{Address, Secret};
 use inflow_engine::error::listed;
-use inflow_engine::name::{LONGEST, SourceTable};
+use inflow_engine::name::SourceTable;
 use inflow_engine::options::{self, Options, SourceOptions};
 use inflow_engine::schema::{Description, Object};
 use inflow_engine::selector::Pattern;
@@ -28,10 +28,6 @@ fn add_source(
     with_statement_hidden(|| {
         call(|| {
             let (name, url, if_exists) = (required(name, "name")?, required(url, "url")?, IfExists::parse(if_exists)?);
-            if name.is_empty() || name.len() > LONGEST || name.contains("://") {
-                return Err(Error::new(Code::BAD_NAME, "that cannot be a source's name")
-                    .hint("The name comes first, and has 1 to 63 bytes. The URL comes second."));
-            }
             let existing = source::find(name, role::current())?;
             let trusted = match &existing {
                 Some(_) if !if_exists.replaces("source", name)? => return Ok(name.to_owned()),

@@ -3,7 +3,7 @@
 //! No other mapping is read: a role with USAGE can make one for itself, and read it.
 
 use inflow_engine::address::{Address, Secret};
-use inflow_engine::name::quote;
+use inflow_engine::name::{LONGEST, quote};
 use inflow_engine::options::{Options, SourceOptions};
 use inflow_engine::{Code, Error, Result};
 use inflow_sources::Login;
@@ -25,6 +25,11 @@ pub struct Server {
 
 /// The source as `role` may have it.
 pub fn find(name: &str, role: u32) -> Result<Option<Server>> {
+    // Not repeated in the message: a URL in a name's place may hold a password.
+    if name.is_empty() || name.len() > LONGEST || name.contains("://") {
+        return Err(Error::new(Code::BAD_NAME, "that cannot be a source's name")
+            .hint("The name comes first, and has 1 to 63 bytes. A URL comes after it."));
+    }
     let server: Option<Server> = super::row(
         "SELECT s.srvname AS name, o.rolsuper AS trusted, w.fdwname = 'inflow' AS is_ours,
                 has_server_privilege($2::oid, s.oid, 'USAGE') AS may_use,

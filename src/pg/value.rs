@@ -1,7 +1,7 @@
 //! PostgreSQL's own parsers and printers for values and types.
 
-use inflow_engine::Result;
 use inflow_engine::key::Nanos;
+use inflow_engine::{Code, Error, Result};
 use pgrx::datum::Interval;
 use pgrx::{AnyElement, FromDatum, pg_sys};
 
@@ -61,6 +61,10 @@ pub fn parse_interval(text: &str) -> Option<Nanos> {
 pub fn canonical_type(name: &str) -> Result<String> {
     super::transaction::attempt(|| {
         let (type_oid, modifier) = version::parse_type(&c_string(name));
+        // SAFETY: the type exists.
+        if unsafe { pg_sys::get_typtype(type_oid) } as u8 == pg_sys::TYPTYPE_PSEUDO {
+            return Err(Error::new(Code::WRONG_TYPE, "no column can have it"));
+        }
         // SAFETY: the type exists, and the result is a C string.
         let spell = || unsafe { owned(pg_sys::format_type_with_typemod(type_oid, modifier)) };
         Ok(super::role::with_system_path(spell).unwrap_or_default())

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use inflow_engine::{Code, Result};
+use inflow_engine::{Code, Error, Result};
 
 use super::board::{Progress, Slot};
 use super::sync;
@@ -56,7 +56,7 @@ pub fn main(ticket: u32) {
                         attempt.give_back()
                     }
                     Code::CANCELLED => attempt.cancel(&cause),
-                    _ => attempt.fail(&cause)?,
+                    _ => attempt.fail(&with_hint(cause))?,
                 }
                 Ok(())
             });
@@ -71,6 +71,16 @@ pub fn main(ticket: u32) {
             board.note_free(database, process::now());
         });
     }
+}
+
+/// Our own errors have hints. One without came from this server, while the job wrote.
+fn with_hint(error: Error) -> Error {
+    let hint = match error.code.class() {
+        "55" => "Another session may hold a lock on the target. inflow.lock_timeout sets how long a job waits.",
+        "53" | "58" => "Nothing since the last commit was kept. Look at this server's disk space, memory and log.",
+        _ => "Nothing since the last commit was kept. Look at the target's constraints, triggers and rights.",
+    };
+    error.or_hint(hint)
 }
 
 /// The owner's own settings stand, for the sake of their triggers, except where they could bend a value or a name.

@@ -61,15 +61,8 @@ pub(super) fn run(attempt: Attempt) -> Result<()> {
         has_rows: plan.state.has_rows,
         key_repeats: plan.state.key_repeats,
     };
-    run.prepare().and_then(|()| run.load(source.as_mut())).map_err(|error| match error.code {
-        Code::LOCK_NOT_AVAILABLE => {
-            error.or_hint("Another session holds a lock on the target. inflow.lock_timeout sets how long a job waits.")
-        }
-        _ => error.or_hint(format!(
-            "Nothing since the last commit was kept. Look at the constraints, triggers and rights of {}.",
-            record.definition.target
-        )),
-    })
+    run.prepare()?;
+    run.load(source.as_mut())
 }
 
 /// Its methods are called inside a transaction, and all but `load` leave one open.

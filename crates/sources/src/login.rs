@@ -1,11 +1,10 @@
 //! How to reach a source, and the rules that keep an ordinary role from borrowing the server's identity.
 
-use std::fs::File;
-use std::io::Read;
-
 use inflow_engine::address::{Address, Secret};
 use inflow_engine::options::SourceOptions;
 use inflow_engine::{Code, Error, Result};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 /// Far more than any password or bundle of certificates.
 const LARGEST_FILE: u64 = 4 << 20;
@@ -49,44 +48,48 @@ impl Login {
     /// The password itself, or the first line of `password_file`.
     pub(crate) fn read_password(&self) -> Result<Option<Secret>> {
         let Some(path) = &self.options.password_file else { return Ok(self.password.clone()) };
-        let bytes = read_file(path, "password_file")?;
-        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
-        let line = text
-            .and_then(|text| text.trim_start_matches('\u{feff}').split(['\r', '\n']).next())
-            .filter(|line| !line.is_empty());
-        let password = line.ok_or_else(|| {
+        let text = read_file(path, "password_file")?;
+        let password = text.lines().next().filter(|line| !line.is_empty()).ok_or_else(|| {
             Error::invalid(
                 format!("password_file \"{path}\" does not begin with a password"),
-                "Its first line must be the password, in UTF-8.",
+                "Its first line must be the password.",
             )
         })?;
         Ok(Some(Secret::new(password.to_owned())))
     }
 
-    /// The certificates to trust, each as PEM or DER: those of `sslrootcert`, else the system's.
+    /// The certificates to trust, as DER: those of `sslrootcert`, else the system's.
     pub(crate) fn root_certificates(&self) -> Result<Vec<Vec<u8>>> {
-        let roots = match self.address.root_cert_file() {
-            Some(path) => vec![read_file(path, "sslrootcert")?],
-            None => {
-                let mut store = rustls::RootCertStore::empty();
-                let system = rustls_native_certs::load_native_certs().certs;
-                system.into_iter().filter(|root| store.add(root.clone()).is_ok()).map(|root| root.to_vec()).collect()
+        let found: Vec<CertificateDer<'static>> = match self.address.root_cert_file() {
+            Some(path) => {
+                CertificateDer::pem_slice_iter(read_file(path, "sslrootcert")?.as_bytes()).flatten().collect()
             }
+            None => rustls_native_certs::load_native_certs().certs,
         };
+        let mut store = rustls::RootCertStore::empty();
+        let roots: Vec<Vec<u8>> =
+            found.into_iter().filter(|root| store.add(root.clone()).is_ok()).map(|root| root.to_vec()).collect();
+        if roots.is_empty() {
+            let place = self.address.root_cert_file().unwrap_or("this system's store");
+            return Err(Error::invalid(
+                format!("there is no certificate to trust in {place}"),
+                "Name a PEM file of certificates with sslrootcert.",
+            ));
+        }
         Ok(roots)
     }
 }
 
-fn read_file(path: &str, setting: &str) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+/// A text file's contents, less any byte order mark.
+fn read_file(path: &str, setting: &str) -> Result<String> {
     // Opening a pipe would wait for ever.
     let read =
         std::fs::metadata(path).and_then(|metadata| match metadata.is_file() && metadata.len() <= LARGEST_FILE {
-            true => File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes),
+            true => std::fs::read_to_string(path),
             false => Err(std::io::Error::other("it is not a plain file of at most 4 MB")),
         });
-    read.map(|_| bytes).map_err(|cause| {
+    read.map(|text| text.trim_start_matches('\u{feff}').to_owned()).map_err(|cause| {
         Error::new(Code::UNREADABLE_FILE, format!("could not read {setting} \"{path}\": {cause}"))
-            .hint("The file must be on the PostgreSQL server, and readable by the user that it runs as.")
+            .hint("It must be a UTF-8 file on the PostgreSQL server, readable by the user that the server runs as.")
     })
 }

@@ -100,7 +100,10 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
     });
 
     let mut probe = survey.probe;
-    let whole = state.reread || request.full_load;
+    // A row with an unset key is read on every run, and must not replace a newer one of the same primary key.
+    // Where the target does not store the update key, only a whole read can tell.
+    let unversioned = state.key_repeats && layout.update_key.is_some_and(|at| !layout.fields[at].stored);
+    let whole = state.reread || request.full_load || unversioned;
     if let Some(load) = resumed {
         probe = probe.zip(load.mark).map(|(probe, mark)| Probe { mark, ..probe });
         state.load = Some(load);

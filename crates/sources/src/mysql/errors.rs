@@ -35,7 +35,10 @@ pub(super) fn convert(cause: mysql_async::Error, login: &Login) -> Error {
 
 pub(super) fn on_connect(cause: mysql_async::Error, login: &Login) -> Error {
     let (code, hint) = match &cause {
-        mysql_async::Error::Server(error) => classify(error),
+        mysql_async::Error::Server(error) => match classify(error) {
+            (Code::SOURCE_ERROR, _) => (Code::CONNECTION_REJECTED, "The source's own log may say more."),
+            known => known,
+        },
         mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => {
             (Code::CONNECTION_REJECTED, "Turn TLS on at the source, or lower sslmode in the URL.")
         }

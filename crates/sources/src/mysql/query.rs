@@ -90,7 +90,12 @@ fn literal(key: &UpdateKey, value: Key) -> String {
 /// A zero date is not named, since strict modes refuse the literal.
 fn unset(key: &UpdateKey) -> String {
     let name = quote(&key.column.name);
-    let zero = if key.kind.is_number() { format!("{name} = 0") } else { format!("{name} < '0001-01-01'") };
+    let zero = match key.kind {
+        kind if kind.is_number() => format!("{name} = 0"),
+        // MySQL finds no TIMESTAMP below a time that is outside that type's range.
+        KeyKind::Instant => format!("{name} < '1970-01-01 00:00:01'"),
+        _ => format!("{name} < '0001-01-01'"),
+    };
     if key.column.nullable { format!("{zero} OR {name} IS NULL") } else { zero }
 }
 

@@ -1,0 +1,76 @@
+//! The servers that `scripts/test` started, and private ones for tests that restart or reconfigure theirs.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Postgres,
+    MariaDb,
+    MySql,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub kind: Kind,
+    pub dir: PathBuf,
+    pub port: u16,
+    _owned: Option<Arc<Owned>>,
+}
+
+/// Stops a private server when its last user is gone.
+struct Owned(PathBuf);
+
+fn script(command: &str, dir: &PathBuf, settings: &[&str]) -> bool {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/server");
+    Command::new(script).arg(command).arg(dir).args(settings).status().unwrap().success()
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Kind::Postgres => "postgres",
+            Kind::MariaDb => "mariadb",
+            Kind::MySql => "mysql",
+        }
+    }
+}
+
+impl Server {
+    /// A folder that the servers can read, and that is removed after the tests.
+    pub fn run_dir() -> PathBuf {
+        std::env::var_os("INFLOW_TEST_RUN").expect("run these tests with `make test` or scripts/test").into()
+    }
+
+    fn at(kind: Kind, dir: PathBuf, owned: bool) -> Server {
+        let port = std::fs::read_to_string(dir.join("port")).unwrap().trim().parse().unwrap();
+        Server { kind, port, _owned: owned.then(|| Arc::new(Owned(dir.clone()))), dir }
+    }
+
+    pub fn shared(kind: Kind) -> Server {
+        Server::at(kind, Server::run_dir().join(kind.name()), false)
+    }
+
+    pub fn private(kind: Kind, settings: &[&str]) -> Server {
+        let dir = Server::run_dir().join(super::unique(kind.name()));
+        assert!(script(kind.name(), &dir, settings));
+        Server::at(kind, dir, true)
+    }
+
+    /// Stops the server as a crash would, and starts it again.
+    pub fn crash_and_restart(&self) {
+        assert!(script("stop", &self.dir, &[]) && script(self.kind.name(), &self.dir, &[]));
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.dir.join("log")).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        script("stop", &self.0, &[]);
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
