@@ -130,6 +130,7 @@ fn a_job_whose_worker_keeps_dying_is_given_up() {
     hub.sync();
     hub.run("CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NULL; END';
         CREATE TRIGGER die AFTER UPDATE ON src.t EXECUTE FUNCTION die()");
+    hub.source.run("UPDATE t SET v = 'new'");
     hub.sync_fails().is("57P01", "worker ended");
     assert_eq!(hub.last_job("attempt"), "4");
 }

@@ -80,8 +80,20 @@ pub enum Written {
     BadText,
 }
 
-/// Text as PostgreSQL can hold it.
+/// Writes a `text` value.
 #[inline]
+pub fn write_text(bytes: &[u8], rows: &mut CopyRows) -> Written {
+    // ASCII without a NUL, in one pass that the compiler makes wide.
+    if bytes.iter().fold(0, |seen, &byte| seen | byte | byte.wrapping_sub(1)) < 0x80 {
+        rows.value(bytes);
+        return Written::Exact;
+    }
+    let (text, written) = clean_text(bytes);
+    rows.value(text.as_bytes());
+    written
+}
+
+/// Text as PostgreSQL can hold it.
 pub fn clean_text(bytes: &[u8]) -> (Cow<'_, str>, Written) {
     match str::from_utf8(bytes) {
         Ok(text) if !bytes.contains(&0) => (Cow::Borrowed(text), Written::Exact),
@@ -164,7 +176,7 @@ impl<'a, R: Row> Batcher<'a, R> {
     fn cut_before(&mut self, next: &R) -> Option<Batch> {
         let bytes = self.batch.bytes();
         // The clock is read for few rows, since that costs as much as encoding one.
-        let timely = self.batch.count < 64 || self.batch.count.is_multiple_of(64);
+        let timely = self.batch.count.is_power_of_two() || self.batch.count.is_multiple_of(256);
         let full = bytes >= self.scan.batch_bytes || (bytes > 0 && timely && self.begun.elapsed() >= LONGEST_WAIT);
         if !full && !self.position_owed {
             return None;

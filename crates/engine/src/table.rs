@@ -18,7 +18,6 @@ pub struct Local {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct Table {
     pub oid: u32,
-    pub estimated_rows: u64,
     pub columns: Vec<TableColumn>,
     /// Valid indexes on plain columns, with no predicate.
     pub indexes: Vec<TableIndex>,

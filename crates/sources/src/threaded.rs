@@ -25,7 +25,8 @@ use crate::Login;
 const POLL: Duration = Duration::from_millis(50);
 /// How long a connection has to say goodbye, or to stop its query. A cancel is answered within this and `POLL`.
 const FAREWELL: Duration = Duration::from_millis(1000);
-const BYTES_IN_FLIGHT: usize = 8 << 20;
+/// Enough for the source to go on while the target merges or commits.
+const BYTES_IN_FLIGHT: usize = 24 << 20;
 
 /// The methods of `Source`, on the reader thread.
 pub(crate) trait Driver: Sized + 'static {
@@ -246,7 +247,8 @@ pub(crate) struct Sink {
 impl Sink {
     #[inline]
     pub(crate) async fn push<R: Row>(&self, batcher: &mut Batcher<'_, R>, row: R) -> Result<()> {
-        self.flow.rows.fetch_add(1, Ordering::Relaxed);
+        // There is one writer, so no locked instruction is needed.
+        self.flow.rows.store(self.flow.rows.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
         if let Some(batch) = batcher.push(row)? {
             self.pass(batch).await;
         }

@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use chrono::{NaiveDate, NaiveDateTime};
-use inflow_engine::batch::{Row, Written, clean_json, clean_text};
+use inflow_engine::batch::{Row, Written, clean_json, clean_text, write_text};
 use inflow_engine::copy::CopyRows;
 use inflow_engine::key::Key;
 use inflow_engine::schema::Type;
@@ -165,11 +165,7 @@ fn encode(value: &Value, local_type: Type, rows: &mut CopyRows) -> Option<Writte
             rows.null();
             return Some(Written::Null);
         }
-        (Type::Text(_), Value::Bytes(bytes)) => {
-            let (text, written) = clean_text(bytes);
-            rows.value(text.as_bytes());
-            return Some(written);
-        }
+        (Type::Text(_), Value::Bytes(bytes)) => return Some(write_text(bytes, rows)),
         (Type::Json, Value::Bytes(bytes)) => {
             let (json, written) = clean_json(bytes);
             // A NOT NULL column that was added to a table with rows can hold an empty value, which reads as null.
