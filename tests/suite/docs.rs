@@ -1,1 +1,64 @@
+//! The SQL that the README and the manual show runs as it stands, and the reference is complete.
 
+use crate::harness::*;
+
+/// Runs a page's `sql` blocks, a statement at a time, against the demo's shop.
+fn run_page(hub: &mut Hub, page: &str) {
+    let blocks = page.split("```sql\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let sql = blocks
+        .collect::<String>()
+        .replace("mysql://reader@db.example.com/shop", &hub.source.url())
+        .replace("'...'", &format!("'{PASSWORD}'"));
+    let statements: Vec<&str> = sql.split(';').collect();
+    assert!(statements.len() > 1);
+    for statement in statements {
+        hub.run(statement);
+    }
+}
+
+fn shop() -> Hub {
+    let mut hub = Hub::new();
+    hub.source.run(include_str!("../../demo/shop.mariadb.sql"));
+    hub.run("DROP EXTENSION pg_inflow CASCADE");
+    hub
+}
+
+#[test]
+fn the_readme_works() {
+    let mut hub = shop();
+    run_page(&mut hub, include_str!("../../README.md"));
+    hub.assert_same("SELECT id, status, amount FROM orders", "SELECT id, status, amount FROM shop.orders");
+}
+
+#[test]
+fn the_quick_start_and_the_examples_after_it_work() {
+    let mut hub = shop();
+    for page in [
+        include_str!("../../docs/quickstart.md"),
+        include_str!("../../docs/streams.md"),
+        include_str!("../../docs/operations.md"),
+    ] {
+        run_page(&mut hub, page);
+    }
+    hub.source.run(include_str!("../../demo/change.mariadb.sql"));
+    hub.sync();
+    hub.assert_same("SELECT id, name FROM customers", "SELECT * FROM shop.customers");
+    hub.assert_same("SELECT * FROM page_views", "SELECT * FROM shop.page_views");
+    hub.assert_same("SELECT id, amount FROM orders", "SELECT id, amount FROM shop.order_pages");
+}
+
+#[test]
+fn the_reference_names_every_call_argument_column_and_setting() {
+    let mut hub = Hub::new();
+    let reference = include_str!("../../docs/reference.md");
+    let names = hub.lines(
+        "SELECT unnest(proname::text || proargnames) FROM pg_proc WHERE pronamespace = 'inflow'::regnamespace AND proname !~ '^_'
+         UNION SELECT column_name FROM information_schema.columns WHERE table_schema = 'inflow' AND table_name !~ '^_'
+         UNION SELECT name FROM pg_settings WHERE name LIKE 'inflow.%'",
+    );
+    let options = hub.add_fails(r#"'t', options => '{"?": 1}'"#).detail;
+    let options = options.trim_start_matches("The options are ").trim_end_matches('.').split(", ");
+    let missing: Vec<&str> =
+        names.iter().map(String::as_str).chain(options).filter(|name| !reference.contains(name)).collect();
+    assert!(names.len() > 50 && missing.is_empty(), "{missing:?}");
+}
