@@ -1,0 +1,104 @@
+//! What the target looks like now, and whether the stream's owner may have it.
+
+use inflow_engine::name::{LONGEST, TableName, quote};
+use inflow_engine::table::Local;
+use inflow_engine::{Code, Error, Result};
+use serde::Deserialize;
+
+use crate::pg::role::with_system_path;
+use crate::pg::sql;
+
+#[derive(Deserialize)]
+struct Found {
+    #[serde(flatten)]
+    local: Local,
+    is_table: Option<bool>,
+    /// The stream's owner has the rights of the table's.
+    owned: Option<bool>,
+    owned_directly: Option<bool>,
+}
+
+const LOOK: &str = "
+    SELECT n.oid IS NOT NULL AS schema_exists,
+           c.relkind IN ('r', 'p') AS is_table,
+           pg_has_role($3::oid, c.relowner, 'USAGE') AS owned,
+           c.relowner = $3::oid AS owned_directly,
+           (SELECT format('%s.geometry', extnamespace::regnamespace) FROM pg_extension WHERE extname = 'postgis') AS geometry,
+           (SELECT name FROM generate_series(0, 999) number, concat($4, nullif(number, 0)) name
+            WHERE NOT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = name::name) LIMIT 1) AS free_key_name,
+           CASE WHEN c.oid IS NOT NULL THEN json_build_object(
+               'oid', c.oid::bigint,
+               'is_plain', c.relkind = 'r' AND NOT (c.relhastriggers OR c.relhasrules OR c.relhassubclass OR c.relrowsecurity),
+               'has_before_triggers', c.relhastriggers AND EXISTS (
+                   SELECT FROM pg_trigger WHERE tgtype & 7 = 7 AND tgenabled <> 'D'
+                      AND tgrelid IN (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))),
+               'columns', ARRAY(
+                   SELECT json_build_object('name', attname, 'type_name', format_type(atttypid, atttypmod),
+                                            'not_null', attnotnull, 'generated', attgenerated <> '')
+                   FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+               'indexes', ARRAY(
+                   SELECT json_build_object(
+                       'name', (SELECT relname FROM pg_class WHERE oid = i.indexrelid), 'unique', i.indisunique, 'primary', i.indisprimary,
+                       'columns', ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[place])
+                                        FROM generate_series(0, i.indnkeyatts - 1) place))
+                   FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL)
+           ) END AS table
+    FROM (SELECT) one
+    LEFT JOIN pg_namespace n ON n.nspname = $1::name
+    LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = $2::name";
+
+pub fn oid(target: &TableName) -> Result<Option<u32>> {
+    let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1::name AND c.relname = $2::name";
+    Ok(with_system_path(|| sql::column(find, &[&target.schema, &target.name]))?.pop())
+}
+
+/// `known` is the table that the stream adopted or last wrote to. Another of the same name is taken only if
+/// the owner made it: a superuser's stream must not fire the triggers of whoever got there first.
+pub fn look(target: &TableName, owner: u32, known: Option<u32>) -> Result<Local> {
+    let key_name = format!("{}_pkey", &target.name[..target.name.floor_char_boundary(LONGEST - "_pkey999".len())]);
+    let found = with_system_path(|| sql::rows::<Found>(LOOK, &[&target.schema, &target.name, &owner, &key_name]))?;
+    let Found { mut local, is_table, owned, owned_directly } =
+        found.into_iter().next().ok_or_else(|| Error::internal("no row"))?;
+    let Some(table) = &mut local.table else { return Ok(local) };
+
+    if is_table != Some(true) {
+        return Err(Error::new(Code::WRONG_KIND, format!("target {target} is not a table"))
+            .hint("Name another with the option target."));
+    }
+    if owned != Some(true) {
+        return Err(Error::new(Code::NO_RIGHT, format!("the stream's owner must own target {target}"))
+            .hint("Change the table's owner with ALTER TABLE, or name another with the option target."));
+    }
+    if known != Some(table.oid) && owned_directly != Some(true) {
+        return Err(Error::new(
+            Code::NO_RIGHT,
+            format!("target {target} was made by another role after the stream was added"),
+        )
+        .hint("To adopt it, run add_stream again with if_exists => 'replace'."));
+    }
+    local.replaced = known.is_some_and(|known| known != table.oid);
+    table.is_empty = !has_rows(target)?;
+    Ok(local)
+}
+
+pub(super) fn has_rows(target: &TableName) -> Result<bool> {
+    with_system_path(|| sql::value(&format!("SELECT EXISTS (SELECT FROM {})", target.sql()), &[]))
+}
+
+/// For a target that does not exist yet.
+pub fn check_can_create(target: &TableName, owner: u32) -> Result<()> {
+    let grant: Option<String> = with_system_path(|| {
+        sql::value(
+            "SELECT CASE WHEN n.oid IS NULL AND NOT has_database_privilege($2::oid, d, 'CREATE')
+                         THEN format('GRANT CREATE ON DATABASE %I TO %s', d, $2::oid::regrole)
+                         WHEN NOT (has_schema_privilege($2::oid, n.oid, 'CREATE') AND has_schema_privilege($2::oid, n.oid, 'USAGE'))
+                         THEN format('GRANT USAGE, CREATE ON SCHEMA %I TO %s', $1, $2::oid::regrole) END
+             FROM current_database() d LEFT JOIN pg_namespace n ON n.nspname = $1::name",
+            &[&target.schema, &owner],
+        )
+    })?;
+    grant.map_or(Ok(()), |grant| {
+        Err(Error::new(Code::NO_RIGHT, format!("permission denied to create target {target}"))
+            .hint(format!("Name a target in a schema other than {}, or have this run: {grant}", quote(&target.schema))))
+    })
+}

@@ -1,0 +1,92 @@
+//! Finds the staged rows that do not fit the target's columns, and takes them out.
+//!
+//! A cast that fails raises an error for its whole statement, so a range of rows that fails is halved
+//! until the bad row stands alone. With no bad rows that costs one scan.
+
+use inflow_engine::batch::{Reject, key_text, shortened};
+use inflow_engine::plan::Layout;
+use inflow_engine::{Code, Error, Result};
+
+use super::RejectSink;
+use super::cast::Cast;
+use super::stage::{Span, Stage};
+use crate::pg::{sql, transaction};
+
+pub struct Sieve<'a> {
+    pub layout: &'a Layout,
+    pub casts: &'a [Cast],
+    /// A field's position, and a condition on the stage's row `s` that its value must meet.
+    pub tests: Vec<(usize, String)>,
+}
+
+/// Whether a value caused the error. Other extensions' parsers often raise internal errors.
+pub fn is_bad_value(error: &Error) -> bool {
+    matches!(error.code.class(), "22" | "23" | "P0") || error.code == Code::INTERNAL || error.code == Code::SYNTAX
+}
+
+impl Sieve<'_> {
+    pub fn sift(&self, stage: &mut Stage, reject: RejectSink<'_>) -> Result<()> {
+        if self.tests.is_empty() {
+            return Ok(());
+        }
+        let all = self.tests.iter().map(|(_, test)| test.as_str()).collect::<Vec<_>>().join(" AND ");
+        stage.spans()?.try_for_each(|span| self.search(stage, &all, span, reject))
+    }
+
+    /// The rows in a span that fail `test`.
+    fn failing(&self, stage: &Stage, test: &str, span: Span) -> Result<Vec<String>> {
+        let (name, range) = (&stage.name, span.sql());
+        // The CASE keeps the test off other rows, whatever the plan.
+        let query =
+            format!("SELECT s.ctid FROM {name} s WHERE {range} AND CASE WHEN {range} THEN ({test}) IS NOT TRUE END");
+        transaction::attempt(|| sql::column(&query, &[]))
+    }
+
+    fn search(&self, stage: &mut Stage, all: &str, span: Span, reject: RejectSink<'_>) -> Result<()> {
+        match (self.failing(stage, all, span), span.halves()) {
+            (Ok(ctids), _) => ctids.iter().try_for_each(|ctid| self.take_out(stage, Span::of(ctid), reject)),
+            (Err(error), _) if !is_bad_value(&error) => Err(error),
+            (Err(_), None) => self.take_out(stage, span, reject),
+            (Err(_), Some(halves)) => halves.into_iter().try_for_each(|half| self.search(stage, all, half, reject)),
+        }
+    }
+
+    fn take_out(&self, stage: &mut Stage, row: Span, reject: RejectSink<'_>) -> Result<()> {
+        let fault = self.tests.iter().find_map(|(field, test)| match self.failing(stage, test, row) {
+            Ok(failed) if failed.is_empty() => None,
+            Ok(_) => Some(Ok((*field, Code::BAD_VALUE))),
+            Err(error) if is_bad_value(&error) => {
+                Some(Ok((*field, if error.code.class() == "22" { error.code } else { Code::BAD_VALUE })))
+            }
+            Err(error) => Some(Err(error)),
+        });
+        let (field, code) =
+            fault.ok_or_else(|| Error::internal("a row failed its tests together and passed each alone"))??;
+
+        let texts = stage.columns.iter().map(|name| format!("{name}::text")).collect::<Vec<_>>().join(", ");
+        let delete = format!(
+            "DELETE FROM {} s WHERE {} RETURNING pg_catalog.array_to_json(ARRAY[{texts}])",
+            stage.name,
+            row.sql()
+        );
+        let values: Vec<Option<String>> = sql::value(&delete, &[])?;
+        stage.rows -= 1;
+        reject(misfit(self.layout, &values, field, self.casts[field].type_name(), code))
+    }
+}
+
+/// A row whose value in `field` does not fit its column.
+pub fn misfit(layout: &Layout, values: &[Option<String>], field: usize, type_name: &str, code: Code) -> Reject {
+    let name = |at: usize| layout.fields[at].column.name.as_str();
+    let (code, reason) = match &values[field] {
+        Some(value) => (code, format!("\"{}\" does not fit type {type_name}", shortened(value))),
+        None => (Code::NULL_KEY, "the target's column cannot be NULL".into()),
+    };
+    Reject {
+        column: name(field).to_owned(),
+        key: key_text(layout.key.iter().map(|&at| (name(at), values[at].clone()))),
+        code,
+        reason,
+        row: values.iter().enumerate().map(|(at, value)| (name(at), value.clone())).collect(),
+    }
+}

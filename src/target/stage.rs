@@ -1,0 +1,98 @@
+//! Temporary tables that hold a read's rows, as they arrived, until they are merged.
+//!
+//! A worker keeps the last few, by shape, since a new one for every run would bloat the catalogs. An
+//! unlogged table would be dumped, and would stall `pg_dump`.
+
+use std::cell::RefCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use inflow_engine::Result;
+use inflow_engine::shape::Field;
+
+use crate::pg::role::with_system_path;
+use crate::pg::sql;
+
+/// Each is emptied at every commit, so few are kept.
+const KEPT: usize = 4;
+
+thread_local!(static RECENT: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+/// Its columns are `c0`, `c1` and so on, a field each.
+pub struct Stage {
+    pub name: String,
+    pub oid: u32,
+    pub columns: Vec<String>,
+    pub rows: u64,
+}
+
+/// More than a page can hold.
+const PER_PAGE: u64 = 2048;
+
+/// A run of staged rows. A row's place is its page times `PER_PAGE`, plus its number on the page.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Span {
+    /// The one row with this `ctid`.
+    pub fn of(ctid: &str) -> Span {
+        let numbers = ctid.trim_matches(['(', ')']).split(',').filter_map(|number| number.parse::<u64>().ok());
+        let from = numbers.fold(0, |page, number| page * PER_PAGE + number);
+        Span { from, to: from + 1 }
+    }
+
+    /// `None` for a single place.
+    pub fn halves(self) -> Option<[Span; 2]> {
+        let middle = self.from.midpoint(self.to);
+        (middle > self.from).then_some([Span { to: middle, ..self }, Span { from: middle, ..self }])
+    }
+
+    /// A condition on the stage's row `s`.
+    pub fn sql(self) -> String {
+        let tid = |place: u64| format!("'({},{})'::tid", place / PER_PAGE, place % PER_PAGE);
+        format!("s.ctid OPERATOR(pg_catalog.>=) {} AND s.ctid OPERATOR(pg_catalog.<) {}", tid(self.from), tid(self.to))
+    }
+}
+
+impl Stage {
+    /// The whole stage, in runs that are short enough for a list of their rows to be kept in memory.
+    pub fn spans(&self) -> Result<impl Iterator<Item = Span> + use<>> {
+        const PAGES: u64 = 512;
+        let size = "SELECT pg_relation_size($1::oid) / current_setting('block_size')::bigint";
+        let pages: u64 = with_system_path(|| sql::value(size, &[&self.oid]))?;
+        Ok((0..pages)
+            .step_by(PAGES as usize)
+            .map(move |page| Span { from: page * PER_PAGE, to: (page + PAGES).min(pages) * PER_PAGE }))
+    }
+
+    /// An empty stage. With `numbered`, column `n` gives the order in which rows were read.
+    pub fn open(fields: &[Field], numbered: bool) -> Result<Stage> {
+        let columns: Vec<String> = (0..fields.len()).map(|at| format!("c{at}")).collect();
+        let mut shape: Vec<String> =
+            columns.iter().zip(fields).map(|(name, field)| format!("{name} {}", field.wire_type)).collect();
+        shape.extend(numbered.then(|| "n bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000)".into()));
+        let mut hasher = DefaultHasher::new();
+        shape.hash(&mut hasher);
+        let name = format!("pg_temp.inflow_stage_{:016x}", hasher.finish());
+
+        let stale = RECENT.with_borrow_mut(|recent| {
+            recent.retain(|other| *other != name);
+            recent.push(name.clone());
+            (recent.len() > KEPT).then(|| recent.remove(0))
+        });
+        with_system_path(|| {
+            if let Some(stale) = stale {
+                sql::execute(&format!("DROP TABLE IF EXISTS {stale}"), &[]);
+            }
+            match sql::value::<Option<u64>>("SELECT pg_relation_size(to_regclass($1))", &[&name])? {
+                None => sql::execute(&format!("CREATE TABLE {name} ({}) ON COMMIT DELETE ROWS", shape.join(", ")), &[]),
+                Some(0) => 0,
+                // Left by an earlier merge in this transaction, or by one that failed.
+                Some(_) => sql::execute(&format!("TRUNCATE {name}"), &[]),
+            };
+            Ok(Stage { oid: sql::value("SELECT $1::regclass::oid", &[&name])?, name, columns, rows: 0 })
+        })
+    }
+}
