@@ -19,7 +19,11 @@ $$;
 
 COMMENT ON SCHEMA inflow IS 'pg_inflow: sources, streams and their jobs.';
 
-CREATE FOREIGN DATA WRAPPER inflow;
+CREATE FUNCTION inflow._validate(options text[], catalog oid) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'validate_wrapper';
+COMMENT ON FUNCTION inflow._validate IS 'Private: keeps passwords out of a server''s options, which are public.';
+
+CREATE FOREIGN DATA WRAPPER inflow VALIDATOR inflow._validate;
 COMMENT ON FOREIGN DATA WRAPPER inflow IS
     'Each pg_inflow source is a foreign server of this wrapper. USAGE on it lets a role add sources.';
 

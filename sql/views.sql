@@ -26,7 +26,7 @@ SELECT s.srvname::text AS name,
 FROM pg_foreign_server s
 JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw AND w.fdwname = 'inflow'
 CROSS JOIN LATERAL (SELECT jsonb_object_agg(option_name, option_value) AS options
-                    FROM pg_options_to_table(s.srvoptions) WHERE option_name <> 'password') o
+                    FROM pg_options_to_table(s.srvoptions)) o
 WHERE has_server_privilege(s.oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
 COMMENT ON VIEW inflow.sources IS 'The sources that you may use. Passwords are not shown.';
 

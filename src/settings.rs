@@ -9,7 +9,7 @@ use crate::worker::board::MOST_WORKERS;
 static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static COMMIT_SIZE: GucSetting<i32> = GucSetting::<i32>::new(64 << 20);
-static LOCK_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(60_000);
+static LOCK_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(10_000);
 static JOB_RETENTION: GucSetting<i32> = GucSetting::<i32>::new(30 * 86_400);
 
 /// Small enough to stay in the processor's cache between the two threads.

@@ -25,6 +25,8 @@ pub struct Draft {
     pub name: String,
     pub target: TableName,
     pub owner: u32,
+    /// Take whatever table has the target's name now, rather than only one that the stream knows.
+    adopts: bool,
     object: String,
     options: Options,
     parsed: StreamOptions,
@@ -56,6 +58,7 @@ impl Draft {
         let schema = table.schema.as_deref().or(inflow_sources::default_schema(&login.address)?);
         let variables =
             Variables { source_name: source, stream_schema: schema.unwrap_or(source), stream_table: &table.name };
+        let adopts = keep.is_none();
         let target = match keep {
             Some(target) => target,
             None => {
@@ -72,7 +75,7 @@ impl Draft {
             return Err(Error::new(Code::BAD_NAME, format!("a stream's name has at most {LONGEST_NAME} bytes"))
                 .hint("Give a shorter one with the option name."));
         }
-        Ok(Draft { name, target, owner, object: object.to_owned(), options, parsed, login })
+        Ok(Draft { name, target, owner, adopts, object: object.to_owned(), options, parsed, login })
     }
 
     /// Checks the stream and stores it, as a new one or in place of `previous`.
@@ -89,15 +92,19 @@ impl Draft {
 
         let previous = previous.map(super::stream::take_over).transpose()?;
         let same_target = previous.as_ref().filter(|previous| previous.definition.target == self.target);
-        let known_table = target::oid(&self.target)?;
+        let known_table = match same_target {
+            Some(previous) if !self.adopts => previous.known_table,
+            _ => target::oid(&self.target)?,
+        };
         let local = target::look(&self.target, self.owner, known_table)?;
         if local.table.is_none() {
             target::check_can_create(&self.target, self.owner)?;
         }
         let has_rows = local.table.as_ref().is_some_and(|table| !table.is_empty);
         let same_table = same_target.filter(|previous| known_table.is_none() || previous.known_table == known_table);
-        let rows_are_ours =
-            same_table.is_some_and(|previous| previous.state.created || previous.definition.mode == Mode::FullRefresh);
+        let rows_are_ours = !local.is_strange
+            && same_table
+                .is_some_and(|previous| previous.state.created || previous.definition.mode == Mode::FullRefresh);
         let definition = Definition::fix(&object, &self.parsed, &description, self.target, has_rows && !rows_are_ours)?;
         let new = Stream { object, options: self.parsed, definition };
 
@@ -109,6 +116,7 @@ impl Draft {
         let survey = Survey::without_probe(source.as_ref(), &new, description)?;
         let plan =
             plan::plan(&new, &survey, &local, state.clone(), Request { job: 0, full_load: false, batch_bytes: 1 })?;
+        plan.layout.key.iter().try_for_each(|&at| target::check_key_type(&plan.layout.fields[at]))?;
         source.explain(&plan.scan)?;
         // The statement of every later run, so that a fault in it shows now.
         if let Some(key) = survey.update_key.filter(|_| new.definition.has_cursor()) {

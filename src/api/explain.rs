@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use inflow_engine::options::BadRows;
 use inflow_engine::plan::Layout;
-use inflow_engine::source::{Read, Scan};
+use inflow_engine::source::{Read, Scan, Source};
 use inflow_engine::survey::Survey;
-use inflow_engine::{Code, Error, Result};
+use inflow_engine::{Code, Error, Result, paging};
 use pgrx::prelude::*;
 use pgrx::{AnyElement, JsonB};
 use serde_json::json;
@@ -90,7 +90,16 @@ fn sample(record: &stream::Record, limit: usize) -> Result<Vec<String>> {
     let casts: Vec<Cast> =
         layout.fields.iter().map(|field| Cast::new(&field.wire_type, &field.local_type)).collect::<Result<_>>()?;
 
-    let mut feed = source.scan(&Scan { limit: Some(limit as u64), ..layout.scan(&stream, settings::batch_bytes()) })?;
+    let scan = Scan { limit: Some(limit as u64), ..layout.scan(&stream, settings::batch_bytes()) };
+    let rows = read(source.as_mut(), &scan, record.owner, &layout, &casts)?;
+    match survey.update_key.filter(|_| rows.is_empty()).and_then(|key| paging::without_null(&scan, &key)) {
+        Some(again) => read(source.as_mut(), &again, record.owner, &layout, &casts),
+        None => Ok(rows),
+    }
+}
+
+fn read(source: &mut dyn Source, scan: &Scan, owner: u32, layout: &Layout, casts: &[Cast]) -> Result<Vec<String>> {
+    let mut feed = source.scan(scan)?;
     let (mut rows, mut bytes) = (Vec::new(), 0);
     while bytes < MOST_BYTES {
         let batch = match feed.next(Duration::from_millis(200))? {
@@ -100,16 +109,16 @@ fn sample(record: &stream::Record, limit: usize) -> Result<Vec<String>> {
         };
         bytes += batch.bytes();
         for values in batch.rows.split() {
-            if rows.len() == limit {
+            if Some(rows.len() as u64) == scan.limit {
                 return Ok(rows);
             }
             // A cast can run a domain's checks, which are the owner's code and not the caller's.
-            let shown = role::as_role(record.owner, || {
-                role::with_settings(&cast::SETTINGS, || as_stored(&layout, &casts, &values))
+            let shown = role::as_role(owner, || {
+                role::with_settings(&cast::SETTINGS, || cast::with_zone(casts, || as_stored(layout, casts, &values)))
             })?;
             match shown {
                 Ok(row) => rows.push(row),
-                Err(reject) if stream.options.bad_rows == BadRows::Fail => return Err(reject.into_error()),
+                Err(reject) if scan.bad_rows == BadRows::Fail => return Err(reject.into_error()),
                 Err(_) => {}
             }
         }
@@ -132,7 +141,9 @@ fn as_stored(
     // Materialized, or the planner would fold the casts on branches that are not taken.
     let from = format!("WITH s AS MATERIALIZED (SELECT {})", read.collect::<Vec<_>>().join(", "));
 
-    for (at, test) in layout.stored().filter_map(|at| Some((at, casts[at].test(&format!("s.c{at}"))?))) {
+    for (at, test) in
+        layout.stored().filter_map(|at| Some((at, casts[at].test(&format!("s.c{at}"), layout.key.contains(&at))?)))
+    {
         match transaction::attempt(|| sql::value::<bool>(&format!("{from} SELECT ({test}) IS TRUE FROM s"), &args)) {
             Ok(true) => {}
             Err(error) if !target::sift::is_bad_value(&error) => return Err(error),

@@ -15,7 +15,7 @@ use pgrx::prelude::*;
 use super::{IfExists, call, required};
 use crate::catalog::{source, stream};
 use crate::pg::error::{notice, with_statement_hidden};
-use crate::pg::{process, role, value};
+use crate::pg::{error, mapping, process, role, value};
 
 #[pg_extern(sql = false)]
 fn add_source(
@@ -53,6 +53,22 @@ fn alter_source(name: Option<&str>, url: Option<&str>, password: Option<&str>, o
                 .save(&super::options(options)?, true)
         })
     })
+}
+
+/// The wrapper's validator, which sees what `CREATE SERVER` and `ALTER SERVER` are given.
+#[pg_extern(sql = false)]
+fn validate(options: Vec<Option<String>>, catalog: AnyElement) {
+    let has_password = |option: &String| match option.split_once('=') {
+        Some(("url", url)) => !matches!(Address::parse(url), Ok((_, None))),
+        other => other.is_some_and(|(name, _)| name == "password"),
+    };
+    if mapping::is_server_catalog(&catalog) && options.iter().flatten().any(has_password) {
+        let error = Error::invalid(
+            "a server's url must be valid, and its options can hold no password",
+            "They are public. Use inflow.alter_source().",
+        );
+        with_statement_hidden(|| error::raise(error))
+    }
 }
 
 struct Draft<'a> {

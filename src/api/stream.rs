@@ -186,7 +186,7 @@ fn reset(streams: Option<&str>, cursor: Option<&str>, rewind: Option<Interval>) 
                 // The user vouches for the target as it is now, even if it is empty or another table.
                 let local = target::look(&definition.target, record.owner, record.known_table)?;
                 state.has_rows = local.table.as_ref().is_some_and(|table| !table.is_empty);
-                state.created &= !local.replaced;
+                state.created &= !local.is_strange;
                 record.known_table = local.table.map(|table| table.oid);
             }
             (Some(kind), None, Some(by)) => state.cursor.get_or_insert(Cursor::new(kind)).rewind(by, follows_clock)?,

@@ -142,15 +142,16 @@ impl Attempt {
     pub fn checkpoint(
         &self,
         record: &Record,
+        table: Option<u32>,
         state: &State,
         cursor: Option<String>,
         warnings: &[String],
         counts: Counts,
     ) -> Result<()> {
         let saved = super::execute(
-            "UPDATE inflow._states SET state = $3::jsonb, cursor = $4, warnings = $5::jsonb, target = to_regclass($6)
+            "UPDATE inflow._states SET state = $3::jsonb, cursor = $4, warnings = $5::jsonb, target = $6::oid
              WHERE stream = $1::bigint AND version = $2::uuid",
-            &[&self.stream, &record.version, &Json(state), &cursor, &Json(warnings), &record.definition.target.sql()],
+            &[&self.stream, &record.version, &Json(state), &cursor, &Json(warnings), &table],
         );
         let counted = super::execute(
             "UPDATE inflow._jobs

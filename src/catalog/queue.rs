@@ -87,7 +87,8 @@ pub fn unwanted(jobs: &Vec<i64>) -> Result<Vec<i64>> {
 
 pub fn sources() -> Result<Vec<SourceLoad>> {
     super::rows(
-        "SELECT s.source AS name, coalesce(bool_or(t.last_error_code = '08001'), false) AS unreachable,
+        "SELECT s.source AS name, coalesce(bool_or(t.last_error_code = '08001' AND EXISTS (
+                    SELECT FROM inflow._jobs j WHERE j.stream = s.id AND j.state IN ('queued', 'running'))), false) AS unreachable,
                 (SELECT substring(option_value FROM '^[1-9][0-9]{0,3}$')::integer FROM pg_foreign_server, pg_options_to_table(srvoptions)
                  WHERE srvname = s.source AND option_name = 'max_connections') AS max_connections
          FROM inflow._streams s JOIN inflow._states t ON t.stream = s.id GROUP BY s.source",

@@ -67,9 +67,9 @@ pub fn login(name: &str, role: u32) -> Result<Login> {
         return Err(Error::new(Code::NO_RIGHT, format!("permission denied for source \"{name}\""))
             .hint(format!("Its owner can run: GRANT USAGE ON FOREIGN SERVER {} TO the stream's owner.", quote(name))));
     }
-    let (address, in_url) = Address::parse(&server.take_url())?;
+    let (address, _) = Address::parse(&server.take_url())?;
     let options = SourceOptions::parse(&server.options, value::parse_interval)?;
-    Ok(Login { password: server.password().or(in_url), name: server.name, address, options, trusted: server.trusted })
+    Ok(Login { password: server.password(), name: server.name, address, options, trusted: server.trusted })
 }
 
 impl Server {

@@ -6,6 +6,11 @@ use pgrx::{PgBox, pg_sys};
 
 use super::palloc_string;
 
+/// Whether a validator's second argument says that the options are a server's.
+pub fn is_server_catalog(catalog: &pgrx::AnyElement) -> bool {
+    catalog.datum().value() as u32 == u32::from(pg_sys::ForeignServerRelationId)
+}
+
 /// Replaces the mapping, or makes it.
 pub fn store(server: &str, password: Option<&Secret>) {
     // SAFETY: each node is zeroed, tagged and filled as the parser would, in the current memory context.

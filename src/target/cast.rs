@@ -8,7 +8,7 @@ use std::ffi::CStr;
 use inflow_engine::{Error, Result};
 use serde::Deserialize;
 
-use crate::pg::role::with_system_path;
+use crate::pg::role::{with_settings, with_system_path};
 use crate::pg::sql;
 
 /// Under these, a cast through text gives the same value on every run.
@@ -19,6 +19,7 @@ pub const SETTINGS: [(&CStr, &str); 4] = [
     (c"bytea_output", "hex"),
 ];
 
+const TIME: &str = "time without time zone";
 const TIMESTAMP: &str = "timestamp without time zone";
 const TIMESTAMPTZ: &str = "timestamp with time zone";
 
@@ -64,6 +65,14 @@ const TYPES: &str = "
            EXISTS (SELECT FROM pg_cast WHERE castsource = t.oid AND casttarget = s.oid) AS back
     FROM base s, base t WHERE s.side = 1 AND t.side = 2";
 
+/// Runs `work` in UTC if a cast reads or writes a time as text. Otherwise the zone is left to the owner's triggers.
+pub fn with_zone<T>(casts: &[Cast], work: impl FnOnce() -> T) -> T {
+    let pairs =
+        casts.iter().filter_map(|cast| cast.types.as_ref()).map(|types| [types.source.category, types.target.category]);
+    let zoned = pairs.into_iter().any(|pair| pair == ['S', 'D'] || pair == ['D', 'S']);
+    if zoned { with_settings(&[(c"TimeZone", "UTC")], work) } else { work() }
+}
+
 impl Cast {
     /// Both names are as `format_type` gives them.
     pub fn new(from: &str, to: &str) -> Result<Cast> {
@@ -100,12 +109,15 @@ impl Cast {
     }
 
     /// A condition that is false, or raises an error, where `apply` would change `value`. `None` if it never does.
-    pub fn test(&self, value: &str) -> Option<String> {
+    /// Two texts can parse to one value, so in a key only the value's own spelling fits.
+    pub fn test(&self, value: &str, in_key: bool) -> Option<String> {
         let Types { source, target, there, back } = self.types.as_ref().filter(|_| !self.same)?;
         let (converted, stored) =
             (convert(value, source, target, *there), format!("({})::{}", self.apply(value), target.name));
         let equal = |a: &str, b: &str| format!("({a}) OPERATOR(pg_catalog.=) ({b})");
         let test = match (source.name.as_str(), target.name.as_str()) {
+            ("text", "uuid") if in_key => equal(&format!("{stored}::text"), &format!("pg_catalog.lower({value})")),
+            ("text", _) if in_key => equal(&format!("{stored}::text"), value),
             ("text", "date") => equal(&stored, &format!("{value}::{TIMESTAMP}")),
             ("text", "real" | "double precision") => {
                 equal(&format!("{stored}::text::numeric"), &format!("{value}::numeric"))
@@ -114,6 +126,13 @@ impl Cast {
             ("text", TIMESTAMP) => {
                 let zoned = format!("{value}::{TIMESTAMPTZ}");
                 format!("{} AND {}", equal(&stored, &converted), equal(&format!("{converted}::{TIMESTAMPTZ}"), &zoned))
+            }
+            ("text", TIME) => {
+                format!(
+                    "{} AND {}",
+                    equal(&stored, &converted),
+                    equal(&format!("{converted}::timetz"), &format!("{value}::timetz"))
+                )
             }
             ("text", "name" | "\"char\"") => equal(&format!("{stored}::text"), value),
             ("text", _) if self.to != target.name && target.schema == "pg_catalog" && target.category != 'U' => {
@@ -125,6 +144,17 @@ impl Cast {
             }
             _ => equal(&convert(&stored, target, source, *back), value),
         };
+        // PostgreSQL's parsers also round digits, and read such words as "now" and such dates as 01/02/03.
+        let refused = match target.name.as_str() {
+            _ if source.name != "text" => None,
+            "date" | TIMESTAMP | TIMESTAMPTZ => Some("^(?! *[0-9]{4})|[.][0-9]{6,}[1-9]"),
+            TIME | "time with time zone" => Some("^(?! *[0-9]{1,2}:)|[.][0-9]{6,}[1-9]"),
+            "interval" => Some("[.][0-9]{6,}[1-9]"),
+            "money" => Some("[.][0-9]{2,}[1-9]"),
+            _ => None,
+        };
+        let test = refused
+            .map_or(test.clone(), |pattern| format!("{value} OPERATOR(pg_catalog.!~) '{pattern}'::text AND {test}"));
         // A domain may refuse a NULL, so that is cast too.
         Some(format!("CASE WHEN {value} IS NULL THEN {stored} IS NULL ELSE {test} END"))
     }

@@ -1,12 +1,13 @@
 //! What the target looks like now, and whether the stream's owner may have it.
 
 use inflow_engine::name::{LONGEST, TableName, quote};
+use inflow_engine::shape::Field;
 use inflow_engine::table::Local;
 use inflow_engine::{Code, Error, Result};
 use serde::Deserialize;
 
 use crate::pg::role::with_system_path;
-use crate::pg::sql;
+use crate::pg::{sql, transaction};
 
 #[derive(Deserialize)]
 struct Found {
@@ -76,7 +77,7 @@ pub fn look(target: &TableName, owner: u32, known: Option<u32>) -> Result<Local>
         )
         .hint("To adopt it, run add_stream again with if_exists => 'replace'."));
     }
-    local.replaced = known.is_some_and(|known| known != table.oid);
+    local.is_strange = known != Some(table.oid);
     table.is_empty = !has_rows(target)?;
     Ok(local)
 }
@@ -100,5 +101,23 @@ pub fn check_can_create(target: &TableName, owner: u32) -> Result<()> {
     grant.map_or(Ok(()), |grant| {
         Err(Error::new(Code::NO_RIGHT, format!("permission denied to create target {target}"))
             .hint(format!("Name a target in a schema other than {}, or have this run: {grant}", quote(&target.schema))))
+    })
+}
+
+/// A key's index needs a type that sorts.
+pub fn check_key_type(field: &Field) -> Result<()> {
+    if field.local_type == field.wire_type {
+        return Ok(());
+    }
+    let sort = format!("SELECT NULL::{} WHERE false ORDER BY 1", field.local_type);
+    transaction::attempt(|| Ok(with_system_path(|| sql::execute(&sort, &[])))).map(drop).map_err(|error| {
+        match error.code {
+            Code::UNKNOWN_FUNCTION => Error::new(
+                Code::WRONG_TYPE,
+                format!("key column \"{}\" cannot have type {}", field.name, field.local_type),
+            )
+            .hint("A key needs a type that can be sorted."),
+            _ => error,
+        }
     })
 }

@@ -12,7 +12,7 @@ mod stage;
 mod writer;
 
 pub use self::alter::{alter, drop_table};
-pub use self::inspect::{check_can_create, look, oid};
+pub use self::inspect::{check_can_create, check_key_type, look, oid};
 pub use self::writer::{Removal, Writer};
 
 /// Takes a bad row, or fails the job with it.

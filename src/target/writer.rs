@@ -8,14 +8,13 @@ use inflow_engine::schema::Type;
 use inflow_engine::shape::Field;
 use inflow_engine::source::{Complete, Rows};
 use inflow_engine::table::Table;
-use inflow_engine::{Result, guard};
+use inflow_engine::{Code, Error, Result, guard};
 
-use super::cast::Cast;
+use super::cast::{self, Cast};
 use super::merge::Merge;
 use super::sift::Sieve;
 use super::stage::Stage;
 use super::{RejectSink, inspect};
-use crate::catalog::job::superseded;
 use crate::catalog::stream::Record;
 use crate::pg::{copy, role, sql};
 
@@ -66,14 +65,18 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Locks the target until the commit. If it was dropped, emptied or altered since the plan, the job starts again.
+    /// Locks the target until the commit. If it was dropped, emptied or altered since the plan, the job must try again.
     fn hold(&mut self) -> Result<Table> {
         if let Some(table) = &self.table {
             return Ok(table.clone());
         }
         let target = &self.record.definition.target;
+        let changed = || {
+            Error::new(Code::TRY_AGAIN, format!("target {target} was dropped, emptied or altered while the job ran"))
+                .hint("The next run starts from what it finds.")
+        };
         if inspect::oid(target)? != self.oid {
-            return Err(superseded());
+            return Err(changed());
         }
         sql::execute(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", target.sql()), &[]);
         let as_planned = |table: &Table| {
@@ -81,8 +84,7 @@ impl<'a> Writer<'a> {
                 && !(table.is_empty && self.written.has_rows)
                 && self.plan.layout.stored().all(|at| table.column(&self.plan.layout.fields[at].name).is_some())
         };
-        let table =
-            inspect::look(target, self.record.owner, self.oid)?.table.filter(as_planned).ok_or_else(superseded)?;
+        let table = inspect::look(target, self.record.owner, self.oid)?.table.filter(as_planned).ok_or_else(changed)?;
         Ok(self.table.insert(table).clone())
     }
 
@@ -144,30 +146,43 @@ impl<'a> Writer<'a> {
         Ok(self.written)
     }
 
-    fn merge(&mut self, mut stage: Stage, removal: Option<Removal<'_>>, reject: RejectSink<'_>) -> Result<()> {
-        let (plan, layout, table) = (self.plan, &self.plan.layout, self.hold()?);
+    fn merge(&mut self, stage: Stage, removal: Option<Removal<'_>>, reject: RejectSink<'_>) -> Result<()> {
+        let (layout, table) = (&self.plan.layout, self.hold()?);
         let column = |field: &Field| table.column(&field.name).filter(|_| field.stored);
         let cast = |field: &Field| {
             Cast::new(&field.wire_type, column(field).map_or(&field.wire_type, |column| &column.type_name))
         };
         let casts: Vec<Cast> = layout.fields.iter().map(cast).collect::<Result<_>>()?;
+        cast::with_zone(&casts, || self.merge_cast(stage, &table, &casts, removal, reject))
+    }
+
+    fn merge_cast(
+        &mut self,
+        mut stage: Stage,
+        table: &Table,
+        casts: &[Cast],
+        removal: Option<Removal<'_>>,
+        reject: RejectSink<'_>,
+    ) -> Result<()> {
+        let (plan, layout) = (self.plan, &self.plan.layout);
         let sieve = |in_key: bool| {
             let fields = layout.stored().filter(|at| layout.key.contains(at) == in_key);
             let tests = fields.flat_map(|at| {
                 // Otherwise the table's own error will do, and a trigger may yet fill the value in.
                 let not_null = plan.scan.bad_rows == BadRows::Reject && !in_key && !table.has_before_triggers;
-                let not_null = not_null && column(&layout.fields[at]).is_some_and(|column| column.not_null);
-                let tests = [casts[at].test(&format!("s.c{at}")), not_null.then(|| format!("s.c{at} IS NOT NULL"))];
+                let not_null = not_null && table.column(&layout.fields[at].name).is_some_and(|column| column.not_null);
+                let tests =
+                    [casts[at].test(&format!("s.c{at}"), in_key), not_null.then(|| format!("s.c{at} IS NOT NULL"))];
                 tests.into_iter().flatten().map(move |test| (at, test))
             });
-            Sieve { layout, casts: &casts, tests: tests.collect() }
+            Sieve { layout, casts, tests: tests.collect() }
         };
         let name = stage.name.clone();
         let merge = Merge {
             target: self.record.definition.target.sql(),
             stage: &name,
             layout,
-            casts: &casts,
+            casts,
             keep_versioned: self.written.key_repeats && plan.scan.rows != Rows::All,
         };
 

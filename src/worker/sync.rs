@@ -57,6 +57,7 @@ pub(super) fn run(attempt: Attempt) -> Result<()> {
         record: &record,
         stream: &stream,
         plan: &plan,
+        table: plan.table,
         force: job.force,
         has_rows: plan.state.has_rows,
         key_repeats: plan.state.key_repeats,
@@ -71,6 +72,8 @@ struct Run<'a> {
     record: &'a Record,
     stream: &'a Stream,
     plan: &'a Plan,
+    /// The table that was planned for, once it exists.
+    table: Option<u32>,
     force: bool,
     has_rows: bool,
     key_repeats: bool,
@@ -81,6 +84,7 @@ impl Run<'_> {
         let state = State { has_rows: self.has_rows, key_repeats: self.key_repeats, ..state };
         self.attempt.checkpoint(
             self.record,
+            self.table,
             &state,
             state.cursor_text(self.stream.options.follows_clock),
             warnings,
@@ -89,16 +93,20 @@ impl Run<'_> {
     }
 
     /// Each change commits alone, so that a lock that keeps readers out is never held over slow work.
-    fn prepare(&self) -> Result<()> {
-        let target = &self.record.definition.target;
-        let checkpoint = || self.checkpoint(self.plan.state.clone(), &self.plan.warnings, Counts::default());
-        for ddl in &self.plan.prepare {
+    fn prepare(&mut self) -> Result<()> {
+        let (plan, target) = (self.plan, &self.record.definition.target);
+        let checkpoint = |run: &Self| run.checkpoint(plan.state.clone(), &plan.warnings, Counts::default());
+        for ddl in &plan.prepare {
             failpoint::pass("before_ddl");
             match ddl {
                 Ddl::CreateSchema => target::alter(target, ddl)?,
                 // The checkpoint may wait for a row lock, which it must not do while readers wait for us.
-                Ddl::AddColumns(_) => checkpoint().and_then(|()| target::alter(target, ddl))?,
-                _ => target::alter(target, ddl).and_then(|()| checkpoint())?,
+                Ddl::AddColumns(_) => checkpoint(self).and_then(|()| target::alter(target, ddl))?,
+                _ => {
+                    target::alter(target, ddl)?;
+                    self.table = self.table.map_or_else(|| target::oid(target), |known| Ok(Some(known)))?;
+                    checkpoint(self)?;
+                }
             }
             transaction::commit();
             transaction::begin();
@@ -107,8 +115,7 @@ impl Run<'_> {
     }
 
     fn load(&mut self, source: &mut dyn Source) -> Result<()> {
-        let (plan, record) = (self.plan, self.record);
-        let table = target::oid(&record.definition.target)?;
+        let plan = self.plan;
         // No lock is held while the source thinks.
         transaction::commit();
         transaction::begin();
@@ -117,7 +124,7 @@ impl Run<'_> {
         loop {
             let mut feed = source.scan(&scan)?;
             let keys = loop {
-                match self.write(Intake::new(feed.as_mut()), table, &mut counts)? {
+                match self.write(Intake::new(feed.as_mut()), &mut counts)? {
                     End::Complete(complete) => break complete.keys,
                     End::Paused(position) => {
                         self.checkpoint(plan.paused(position), &plan.warnings, std::mem::take(&mut counts))?;
@@ -127,15 +134,15 @@ impl Run<'_> {
                 }
             };
             seen = seen.and(keys);
-            match plan.pager.as_ref().and_then(|pager| pager.after(&scan.rows, keys)) {
-                Some(rows) => scan.rows = rows,
+            match plan.pager.as_ref().and_then(|pager| pager.after(&scan, keys)) {
+                Some(page) => scan = page,
                 None => return self.finish(seen, counts),
             }
         }
     }
 
     /// Writes one transaction's share of a scan.
-    fn write(&mut self, mut intake: Intake<'_>, table: Option<u32>, total: &mut Counts) -> Result<End> {
+    fn write(&mut self, mut intake: Intake<'_>, total: &mut Counts) -> Result<End> {
         let (attempt, options) = (self.attempt, &self.stream.options);
         let mut rejected = 0;
         let mut reject = |reject: Reject| {
@@ -146,7 +153,7 @@ impl Run<'_> {
             rejected += 1;
             Ok(())
         };
-        let mut writer = Writer::new(self.record, self.plan, table, self.has_rows, self.key_repeats);
+        let mut writer = Writer::new(self.record, self.plan, self.table, self.has_rows, self.key_repeats);
         writer.take(&mut || intake.next(), &mut reject)?;
         let (end, read) = intake.finish()?;
         let removal = match &end {

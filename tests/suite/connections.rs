@@ -136,6 +136,7 @@ fn sslmode_means_what_it_does_in_libpq() {
 
     let verified = |root: &str| alter(&format!("{url}?sslmode=verify-full&sslrootcert={root}"));
     hub.fails(&verified(&other_root)).is("08004", "UnknownIssuer");
+    hub.fails(&alter(&format!("{url}?sslrootcert={other_root}"))).is("08004", "UnknownIssuer");
     hub.fails(&verified("system")).is("08004", "");
     hub.fails(&verified("/nonexistent")).is("58P01", "sslrootcert");
     hub.fails(&verified(&file("not a certificate"))).is("22023", "no certificate");

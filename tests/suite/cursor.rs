@@ -208,3 +208,16 @@ fn an_update_key_of_an_unusable_type_is_refused() {
     }
     hub.add_fails(r#"'t', update_key => 'u', options => '{"update_key_epoch": "s"}'"#).is("42804", "datetime");
 }
+
+#[test]
+fn a_source_pointed_at_another_database_is_read_whole() {
+    let mut hub = Hub::new();
+    hub.source.fill(50);
+    hub.add("'t', update_key => 'u'");
+    hub.sync();
+    let mut other = Remote::create(&hub.source.server, &unique("other"));
+    other.fill(50);
+    other.run("UPDATE t SET v = 'other'");
+    hub.run(&format!("SELECT inflow.alter_source('src', '{}')", other.url()));
+    assert_eq!(hub.sync(), [50, 0, 50, 0]);
+}

@@ -97,3 +97,32 @@ fn a_mistake_in_a_query_is_refused_when_the_stream_is_added() {
     let join = "SELECT a.* FROM t a JOIN t b USING (id) WHERE {incremental_where_cond}";
     hub.add_fails(&format!("'q', update_key => 'u', query => '{join}'")).is("42702", "ambiguous");
 }
+
+on_both! {
+    fn paging_gets_past_a_page_that_is_filtered_away_and_needs_no_coalesce(hub) {
+        hub.source.fill(12);
+        hub.source.run("UPDATE t SET v = 'out' WHERE id BETWEEN 2 AND 6; UPDATE t SET u = '2099-01-01' WHERE id > 8; INSERT INTO t VALUES (20, 'in', NULL)");
+        let keys = "primary_key => 'id', update_key => 'u'";
+        add_query(hub, "bare", keys, "SELECT * FROM t WHERE u > {incremental_value} ORDER BY u LIMIT 3; -- done");
+        add_query(hub, "whole", "update_key => 'id'", "SELECT * FROM t WHERE id > {incremental_value}");
+        add_query(hub, "nulls", keys, "SELECT * FROM t WHERE u > coalesce({incremental_value}, '1900-01-01') OR u IS NULL ORDER BY u LIMIT 1");
+        let filtered = format!(r#"{keys}, options => '{{"where": "v <> ''out''"}}'"#);
+        add_query(hub, "filtered", &filtered, "SELECT * FROM t WHERE {incremental_where_cond} ORDER BY u LIMIT 3");
+        assert_eq!(hub.one("SELECT count(*) FROM inflow.preview('src.bare')"), "3");
+        for _ in 0..11 {
+            hub.sync();
+        }
+        for (target, rows) in [("bare", "u IS NOT NULL"), ("whole", "true"), ("nulls", "true"), ("filtered", "v <> 'out'")] {
+            hub.assert_same(&format!("SELECT * FROM t WHERE {rows}"), &format!("SELECT * FROM src.{target}"));
+        }
+    }
+
+    fn a_value_that_the_source_would_cut_arrives_whole_or_fails_the_job(hub) {
+        hub.source.fill(500);
+        add_query(hub, "t", r#"options => '{"retries": 0}'"#, "SELECT group_concat(v) AS v FROM t");
+        hub.sync();
+        hub.assert_same("SELECT sum(length(v) + 1) - 1 FROM t", "SELECT length(v) FROM src.t");
+        hub.alter(r#"{"query": "SELECT repeat(v, 100000000) AS v FROM t WHERE id = 1"}"#);
+        hub.sync_fails().is("54000", "cut its result short");
+    }
+}

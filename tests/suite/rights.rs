@@ -172,6 +172,7 @@ fn a_role_can_adopt_only_a_table_that_it_owns() {
     hub.add(&format!("'t', target => '{role}.planned'"));
     client.run("CREATE TABLE planned (id int)");
     hub.sync_fails().is("42501", "made by another role");
+    hub.fails(r#"SELECT inflow.alter_stream('*', '{"where": "true"}')"#).is("42501", "made by another role");
 }
 
 #[test]
@@ -250,6 +251,8 @@ fn no_password_shows_in_a_view_an_error_a_log_or_the_statement_statistics() {
         format!("SELECT inflow.add_source('src', '{inline}')"),
         format!("SELECT inflow.add_source('{inline}', 'swapped')"),
         format!("SELECT inflow.alter_source('{inline}')"),
+        format!("ALTER SERVER src OPTIONS (SET url '{inline}')"),
+        format!("ALTER SERVER src OPTIONS (ADD password '{PASSWORD}')"),
         format!("SELECT inflow.add_source('new', '{inline}?sslmode=requir')"),
         format!("SELECT inflow.add_source('new', '{url}?password={PASSWORD}')"),
         format!("SELECT inflow.add_source('new', 'mysql://u:{PASSWORD}/x@127.0.0.1/db')"),

@@ -218,3 +218,49 @@ fn only_a_table_can_be_a_target() {
     hub.add_fails("'t', target => 'pg_catalog.pg_class'").is("42602", "cannot be in schema");
     hub.add_fails("'t', target => 'inflow._jobs'").is("42602", "cannot be in schema");
 }
+
+#[test]
+fn the_default_mode_never_deletes_from_a_table_that_it_did_not_adopt() {
+    let mut hub = Hub::new();
+    hub.source.fill(3);
+    hub.add("'t', target => 'late'");
+    hub.run("CREATE TABLE late AS SELECT 99 AS id");
+    hub.sync_fails().is("55000", "already holds rows");
+    hub.alter(r#"{"mode": "full_refresh"}"#);
+    assert_eq!(hub.sync(), [3, 3, 0, 1]);
+}
+
+#[test]
+fn a_target_swapped_under_a_run_that_reads_nothing_is_noticed_by_the_next() {
+    let mut hub = Hub::new();
+    hub.source.fill(50);
+    hub.source.run("CREATE TABLE brake (n int)");
+    hub.add(r#"'t', update_key => 'u', options => '{"where": "id < 40 AND NOT EXISTS (SELECT 1 FROM brake)"}'"#);
+    hub.sync();
+    let mut brake = hub.source.another();
+    brake.run("LOCK TABLES brake WRITE");
+    let job = hub.start("src.t");
+    let waiting =
+        "SELECT 1 FROM information_schema.processlist WHERE db = database() AND state LIKE 'Waiting for table%'";
+    until("the scan waits", || !hub.source.rows(waiting).is_empty());
+    hub.run(
+        "CREATE TABLE src.other AS SELECT * FROM src.t LIMIT 1; DROP TABLE src.t; ALTER TABLE src.other RENAME TO t",
+    );
+    drop(brake);
+    hub.wait(&job);
+    assert_eq!(hub.sync(), [39, 38, 0, 0]);
+}
+
+#[test]
+fn a_primary_key_that_the_stream_no_longer_has_is_warned_of() {
+    let mut hub = Hub::new();
+    hub.source.fill(3);
+    hub.add("'t'");
+    hub.sync();
+    hub.alter(r#"{"primary_key": "v"}"#);
+    let warning = hub.status("warning");
+    hub.run(warning.split_once("run: ").unwrap().1);
+    hub.source.run("UPDATE t SET v = 'new' WHERE id = 1");
+    hub.sync();
+    assert_eq!(hub.status("warning, (SELECT count(*) FROM src.t)"), "NULL|4");
+}

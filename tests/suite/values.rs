@@ -114,10 +114,23 @@ fn a_value_that_does_not_fit_its_types_entry_is_a_bad_row_and_every_other_arrive
             "x'01'",
         ),
         ("varbinary(9)", "text", "'é'", "é", "x'ff'"),
+        ("varchar(40)", "timestamptz", "'2025-03-01 10:00'", "2025-03-01 10:00:00+00", "'now'"),
+        (
+            "varchar(40)",
+            "timestamp",
+            "'2025-03-01 10:00:00.1234560'",
+            "2025-03-01 10:00:00.123456",
+            "'2025-03-01 10:00:00.1234567'",
+        ),
+        ("varchar(40)", "timestamp", "'2025-03-01'", "2025-03-01 00:00:00", "'2025-03-01 10:00+01'"),
+        ("varchar(20)", "date", "'2025/03/01'", "2025-03-01", "'01/02/03'"),
+        ("varchar(20)", "time", "'10:00'", "10:00:00", "'10:00+05'"),
+        ("varchar(20)", "money", "'1.5'", "$1.50", "'1.555'"),
         ("int", "varchar(2)", "12", "12", "123"),
         ("int", "positive", "1", "1", "-1"),
         ("varchar(9)", "mood", "'ok'", "ok", "'other'"),
     ];
+    hub.set("timezone = 'Europe/Berlin'");
     hub.run("CREATE DOMAIN positive AS int CHECK (VALUE > 0); CREATE TYPE mood AS ENUM ('ok')");
     for (number, (from, to, good, _, bad)) in casts.into_iter().enumerate() {
         hub.source.run(&format!("CREATE TABLE t{number} (id int PRIMARY KEY, v {from}); INSERT INTO t{number} VALUES (1, {good}), (2, {bad}), (3, NULL)"));
@@ -173,4 +186,18 @@ fn a_null_that_an_adopted_column_refuses_can_be_set_aside() {
     hub.alter(r#"{"bad_rows": "reject"}"#);
     assert_eq!(hub.sync(), [2, 1, 0, 0]);
     assert_eq!(hub.one("SELECT key FROM inflow.rejects"), "(id)=(1)");
+}
+
+#[test]
+fn a_cast_never_makes_two_keys_one() {
+    let mut hub = Hub::new();
+    hub.source.run(
+        "CREATE TABLE t (id varchar(9) PRIMARY KEY, v text); INSERT INTO t VALUES ('7', 'seven'), ('007', 'other')",
+    );
+    hub.add_fails(r#"'t', options => '{"types": {"id": "json"}}'"#).is("42804", "key column");
+    hub.add(r#"'t', options => '{"types": {"id": "integer"}, "bad_rows": "reject"}'"#);
+    for _ in 0..2 {
+        hub.sync();
+        assert_eq!(hub.lines("SELECT t.*, key FROM src.t, inflow.rejects"), ["7|seven|(id)=(007)"]);
+    }
 }

@@ -71,6 +71,10 @@ impl Address {
         {
             return Err(malformed(&"it has a # or a misplaced @"));
         }
+        let rest = format!("{}?{}", url.path(), url.query().unwrap_or_default()).to_ascii_lowercase();
+        if rest.contains("password=") || rest.contains("pwd=") {
+            return Err(malformed(&"a password cannot be a parameter"));
+        }
         let decode = |text: &str| -> Result<Option<String>> {
             let decoded = percent_decode_str(text).decode_utf8().map_err(|_| malformed(&"an escape is not UTF-8"))?;
             if decoded.contains('\0') {
@@ -105,7 +109,6 @@ impl Address {
                 "sslmode" => ssl_mode = Some(choose("sslmode", value, SSL_MODES)?),
                 "sslrootcert" => address.ssl_root_cert = decode(value)?,
                 "socket" => address.socket = decode(value)?,
-                "password" => return Err(malformed(&"a password cannot be a parameter")),
                 _ => {
                     return Err(Error::invalid(
                         format!("unknown parameter \"{name}\" in the source's URL"),
@@ -163,6 +166,8 @@ mod tests {
             "mysql://u:12?hunter@h/db",
             "mysql://u:12#hunter@h/db",
             "mysql://u@h/db?password=hunter",
+            "mysql://u@h/db;Password=hunter",
+            "mysql://u@h/db?sslmode=disable;pwd=hunter",
             "u:hunter@h/db",
             "mysql://u:hunter%ff@h/db",
         ] {

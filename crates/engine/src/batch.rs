@@ -156,7 +156,7 @@ impl<'a, R: Row> Batcher<'a, R> {
         if let Some(watch) = self.scan.watch {
             let key = row.key(watch.column);
             self.keys.unset += u64::from(key.is_none());
-            self.keys.greatest = self.keys.greatest.max(key);
+            self.keys.set |= key.is_some();
             if watch.limit.is_none() || key <= watch.limit {
                 self.keys.greatest_due = self.keys.greatest_due.max(key);
             }

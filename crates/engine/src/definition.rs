@@ -40,6 +40,12 @@ pub fn object(text: &str, options: &StreamOptions) -> Result<Object> {
     })
 }
 
+pub(crate) fn holds_rows(target: &TableName) -> Error {
+    Error::new(Code::WRONG_STATE, format!("target {target} already holds rows"))
+        .detail("The default mode, full_refresh, would delete those that the source does not have.")
+        .hint("Name a mode or a key, or another target.")
+}
+
 impl Definition {
     /// `foreign_rows` says that the target holds rows that this stream did not put there.
     pub fn fix(
@@ -62,11 +68,7 @@ impl Definition {
         let mode = match options.mode {
             Some(mode) => mode,
             None if key_is_named => Mode::Incremental,
-            None if foreign_rows => {
-                return Err(Error::new(Code::WRONG_STATE, format!("target {target} already holds rows"))
-                    .detail("The default mode, full_refresh, would delete those that the source does not have.")
-                    .hint("Name a mode or a key, or another target."));
-            }
+            None if foreign_rows => return Err(holds_rows(&target)),
             None => Mode::FullRefresh,
         };
         let definition = Definition {
@@ -100,6 +102,12 @@ impl Definition {
             return Err(Error::invalid(
                 "a query that uses {incremental_value} cannot find deletes, since it may return one page of many",
                 "Name an update_key and leave deletes out, or use {incremental_where_cond}.",
+            ));
+        }
+        if self.update_key.is_none() && object.uses(VALUE_VARIABLE) {
+            return Err(Error::invalid(
+                "a query that uses {incremental_value} needs an update key",
+                "Name the column in update_key.",
             ));
         }
         if self.mode == Mode::Incremental && self.deletes == Deletes::Hard {

@@ -1,43 +1,49 @@
-//! Reading on through a query that returns one page of rows at a time.
+//! Reading on through a query that filters by the cursor itself, and may return one page of rows at a time.
 //!
-//! A run starts below its cursor, so its first page may hold nothing new. It turns pages until one
-//! passes the cursor. A page may end inside a tie, so the next begins at its last key, not after it;
-//! and a page that is all one tie is read again without its LIMIT.
+//! A run starts below its cursor, so its first page may hold nothing new. It turns pages until one passes
+//! the cursor. A page may end inside a tie, so the next begins at its last key, not after it. A page that
+//! gets no further may be the end, or all one tie, or all filtered out: only a read without the LIMIT can tell.
 
 use crate::cursor::Floor;
 use crate::key::{EARLIEST, Key, UpdateKey};
-use crate::source::{KeysSeen, Rows};
+use crate::schema::VALUE_VARIABLE;
+use crate::source::{KeysSeen, Rows, Scan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pager {
     pub key: UpdateKey,
-    /// The run's own floor.
-    pub floor: Option<Floor>,
     /// The run ends with the first page that has a greater key than this.
     pub goal: Option<Key>,
 }
 
 impl Pager {
     /// What to read after `page`, in which `seen` was found.
-    pub fn after(&self, page: &Rows, seen: KeysSeen) -> Option<Rows> {
-        let from = |floor: Floor| Some(Rows::From { key: self.key.clone(), floor, unset: false });
-        let tied = |value: Option<Key>| Some(Rows::Tied { key: self.key.clone(), value });
-        let (floor, had_unset) = match page {
-            Rows::Tied { value: Some(value), .. } => return from(Floor::above(*value)),
-            Rows::Tied { value: None, .. } => {
-                let past_zero = if self.key.kind.is_number() { Floor::above(Key(0)) } else { Floor::at(Key(EARLIEST)) };
-                return from(self.floor.map_or(past_zero, |floor| floor.max(past_zero)));
-            }
-            Rows::From { floor, unset, .. } => (Some(*floor), *unset),
-            Rows::All => (None, true),
-        };
-        let Some(last) = seen.greatest else { return tied(None).filter(|_| had_unset && seen.unset > 0) };
-        match floor {
-            _ if Some(last) > self.goal => None,
-            Some(floor) if last <= floor.key => tied(Some(last)).filter(|_| floor == Floor::at(last)),
-            _ => from(Floor::at(last)),
+    pub fn after(&self, page: &Scan, seen: KeysSeen) -> Option<Scan> {
+        if seen == KeysSeen::default()
+            && let Some(again) = without_null(page, &self.key)
+        {
+            return Some(again);
         }
+        if page.unpaged || !page.object.may_page() || seen.greatest_due > self.goal {
+            return None;
+        }
+        let start = if let Rows::From { floor, .. } = page.rows { Some(floor.key) } else { None };
+        Some(match seen.greatest_due.filter(|&last| Some(last) > start) {
+            Some(last) => Scan {
+                rows: Rows::From { key: self.key.clone(), floor: Floor::at(last), unset: false },
+                ..page.clone()
+            },
+            None => Scan { unpaged: true, ..page.clone() },
+        })
     }
+}
+
+/// For a scan of everything that found nothing. `key > {incremental_value}` is true of no row while the value
+/// is `null`, so such a query is asked again with a value below every key.
+pub fn without_null(scan: &Scan, key: &UpdateKey) -> Option<Scan> {
+    let lowest = Key(if key.kind.is_number() { i64::MIN.into() } else { EARLIEST + key.step() });
+    let rows = Rows::From { key: key.clone(), floor: Floor::at(lowest), unset: true };
+    (scan.rows == Rows::All && scan.object.uses(VALUE_VARIABLE)).then(|| Scan { rows, ..scan.clone() })
 }
 
 #[cfg(test)]
@@ -46,10 +52,11 @@ mod tests {
 
     use super::*;
     use crate::key::KeyKind;
-    use crate::schema::{Column, Type};
+    use crate::options::{BadRows, BadValues};
+    use crate::schema::{Column, Object, Type};
 
     #[test]
-    fn every_row_arrives_whatever_the_ties_and_the_page_size() {
+    fn every_row_arrives_whatever_the_ties_the_filter_and_the_page_size() {
         let column = Column {
             name: "u".into(),
             source_type: "int".into(),
@@ -58,32 +65,50 @@ mod tests {
             nullable: true,
         };
         let key = UpdateKey { column, kind: KeyKind::Integer };
-        for seed in 0..500 {
+        let first = Scan {
+            object: Object::Query("... > {incremental_value} LIMIT n".into()),
+            filter: None,
+            columns: vec![],
+            key: vec![],
+            rows: Rows::All,
+            unpaged: false,
+            order: None,
+            watch: None,
+            limit: None,
+            bad_values: BadValues::Replace,
+            bad_rows: BadRows::Fail,
+            batch_bytes: 1,
+        };
+        for seed in 0..1000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut table: Vec<i128> = (0..random.usize(1..40)).map(|_| random.i128(1..12)).collect();
-            table.sort_unstable();
-            let (limit, margin) = (random.usize(1..8), random.i128(0..5));
+            let mut table: Vec<(i128, bool)> =
+                (0..random.usize(1..40)).map(|_| (random.i128(1..12), random.u8(..4) > 0)).collect();
+            table.sort_by_key(|row| row.0);
+            let (limit, margin, handles_null) = (random.usize(1..8), random.i128(0..5), random.bool());
             let (mut arrived, mut cursor) = (BTreeSet::new(), None::<Key>);
             for _run in 0..13 {
-                let floor = cursor.map(|cursor| Floor::at(Key(cursor.0 - margin)));
-                let pager = Pager { key: key.clone(), floor, goal: cursor };
-                let mut page =
-                    Some(floor.map_or(Rows::All, |floor| Rows::From { key: key.clone(), floor, unset: true }));
-                while let Some(rows) = page {
-                    let wanted = |value: i128| match &rows {
-                        Rows::All => true,
-                        Rows::From { floor, .. } => Floor::at(Key(value)) >= *floor,
-                        Rows::Tied { value: tie, .. } => Some(Key(value)) == *tie,
+                let pager = Pager { key: key.clone(), goal: cursor };
+                let from = |cursor: Key| Rows::From {
+                    key: key.clone(),
+                    floor: Floor::at(Key(cursor.0 - margin)),
+                    unset: true,
+                };
+                let mut page = Some(Scan { rows: cursor.map_or(Rows::All, from), ..first.clone() });
+                while let Some(scan) = page {
+                    let wanted = |row: &usize| match &scan.rows {
+                        Rows::From { floor, .. } => table[*row].0 >= floor.key.0,
+                        _ => handles_null,
                     };
-                    let most = if matches!(rows, Rows::Tied { .. }) { usize::MAX } else { limit };
-                    let read: Vec<usize> = (0..table.len()).filter(|&row| wanted(table[row])).take(most).collect();
-                    let greatest = read.last().map(|&row| Key(table[row]));
+                    // The stream's own filter is applied outside the query, after its LIMIT.
+                    let returned = (0..table.len()).filter(wanted).take(if scan.unpaged { usize::MAX } else { limit });
+                    let read: Vec<usize> = returned.filter(|&row| table[row].1).collect();
+                    let greatest = read.last().map(|&row| Key(table[row].0));
                     arrived.extend(read);
                     cursor = cursor.max(greatest);
-                    page = pager.after(&rows, KeysSeen { greatest, greatest_due: greatest, unset: 0 });
+                    page = pager.after(&scan, KeysSeen { greatest_due: greatest, set: greatest.is_some(), unset: 0 });
                 }
             }
-            assert_eq!(arrived.len(), table.len(), "seed {seed}");
+            assert_eq!(arrived.len(), table.iter().filter(|row| row.1).count(), "seed {seed}");
         }
     }
 }

@@ -21,12 +21,19 @@ impl Object {
         matches!(self, Object::Query(sql) if sql.contains(variable))
     }
 
-    /// Whether this is a query that filters by the cursor itself and may return only the first rows of many.
-    pub fn may_page(&self) -> bool {
+    pub fn has_variables(&self) -> bool {
+        self.uses(WHERE_VARIABLE) || self.uses(VALUE_VARIABLE)
+    }
+
+    /// Whether this is a query that may return only the first rows of many.
+    pub fn has_limit(&self) -> bool {
         let Object::Query(sql) = self else { return false };
         let mut words = sql.split(|c: char| !c.is_alphanumeric() && c != '_');
-        (self.uses(WHERE_VARIABLE) || self.uses(VALUE_VARIABLE))
-            && words.any(|word| ["limit", "fetch", "top"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+        words.any(|word| ["limit", "fetch", "top"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+    }
+
+    pub fn may_page(&self) -> bool {
+        self.has_variables() && self.has_limit()
     }
 }
 
@@ -122,6 +129,8 @@ pub struct Index {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Description {
+    /// The schema that the object's names were looked up in. Under another, it is another object.
+    pub origin: String,
     pub columns: Vec<Column>,
     pub indexes: Vec<Index>,
     pub is_table: bool,

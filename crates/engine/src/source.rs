@@ -60,7 +60,8 @@ pub struct Complete {
 /// What a scan's `watch` found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeysSeen {
-    pub greatest: Option<Key>,
+    /// Some row has a key.
+    pub set: bool,
     /// The greatest that is not above the watch's limit.
     pub greatest_due: Option<Key>,
     /// Rows whose key is NULL or zero.
@@ -71,7 +72,7 @@ impl KeysSeen {
     /// What this scan and another found between them.
     pub fn and(self, other: KeysSeen) -> KeysSeen {
         KeysSeen {
-            greatest: self.greatest.max(other.greatest),
+            set: self.set || other.set,
             greatest_due: self.greatest_due.max(other.greatest_due),
             unset: self.unset.max(other.unset),
         }
@@ -87,6 +88,8 @@ pub struct Scan {
     /// The primary key, as positions in `columns`. A NULL or a replaced value there makes a bad row.
     pub key: Vec<usize>,
     pub rows: Rows,
+    /// Read past the LIMIT that a query pages with.
+    pub unpaged: bool,
     pub order: Option<Order>,
     pub watch: Option<Watch>,
     pub limit: Option<u64>,
@@ -103,11 +106,6 @@ pub enum Rows {
         key: UpdateKey,
         floor: Floor,
         unset: bool,
-    },
-    /// All rows with this very key, or with an unset one, even past the LIMIT that a query pages with.
-    Tied {
-        key: UpdateKey,
-        value: Option<Key>,
     },
 }
 

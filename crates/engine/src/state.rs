@@ -17,6 +17,8 @@ pub struct State {
     pub cursor: Option<Cursor>,
     /// A first load that has begun and not ended.
     pub load: Option<Load>,
+    /// The `origin` of the object that the cursor belongs to.
+    pub origin: Option<String>,
     /// The next run must read everything.
     pub reread: bool,
     /// The target held rows when we last looked, so an empty one was emptied by hand.

@@ -6,9 +6,9 @@ use serde::Deserialize;
 pub struct Local {
     pub schema_exists: bool,
     pub table: Option<Table>,
-    /// The table is not the one that the stream last wrote to.
+    /// The table is not one that the stream made or adopted.
     #[serde(default)]
-    pub replaced: bool,
+    pub is_strange: bool,
     /// The name of PostGIS's type, if that is installed.
     pub geometry: Option<String>,
     /// A name that the target's key can have and that no relation has yet.

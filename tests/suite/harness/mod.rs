@@ -73,6 +73,8 @@ impl Hub {
         let mut client = Client::connect(server, &database, "postgres");
         let source = Remote::create(source, &database);
         client.run("CREATE EXTENSION pg_inflow");
+        // A job that a test holds at a gate is waiting for a lock.
+        client.run(&format!("ALTER DATABASE {database} SET inflow.lock_timeout = '2min'"));
         client.run(&format!("SELECT inflow.add_source('src', '{}', password => '{PASSWORD}')", source.url()));
         Hub { client, source, database, server: server.clone() }
     }

@@ -110,7 +110,7 @@ impl Reader<'_> {
     /// An interval of at most 100 years. As in PostgreSQL, a bare number is seconds.
     fn interval(&self, key: &str, may_be_zero: bool) -> Result<Option<Nanos>> {
         let expected =
-            if may_be_zero { "an interval such as '10 minutes'" } else { "a positive interval such as '10 minutes'" };
+            if may_be_zero { "an interval from 0 to 100 years" } else { "a positive interval of at most 100 years" };
         self.get(key, expected, |value| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             let least = if may_be_zero { 0 } else { 1 };

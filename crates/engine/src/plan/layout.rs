@@ -115,6 +115,7 @@ impl Layout {
             columns: self.fields.iter().map(|field| field.column.clone()).collect(),
             key: self.key.clone(),
             rows: Rows::All,
+            unpaged: false,
             order: None,
             watch: None,
             limit: None,
@@ -199,7 +200,7 @@ impl Layout {
         (before, after)
     }
 
-    pub fn warnings(&self, target: &TableName) -> Vec<String> {
+    pub(super) fn warnings(&self, target: &TableName, local: &Local) -> Vec<String> {
         let unmet = |field: &Field| {
             let wanted = field.wanted_type.as_ref().filter(|wanted| **wanted != field.local_type)?;
             Some(format!(
@@ -210,6 +211,15 @@ impl Layout {
                 quote(&field.name),
             ))
         };
-        self.fields.iter().filter_map(unmet).collect()
+        let in_key = |name: &String| self.key.iter().any(|&at| self.fields[at].name == *name);
+        let is_stored = |name: &String| self.stored().any(|at| self.fields[at].name == *name);
+        let mut indexes = local.table.iter().flat_map(|table| &table.indexes);
+        let other_key = indexes
+            .find(|index| index.primary && index.columns.iter().all(is_stored) && !index.columns.iter().all(in_key));
+        let other_key = other_key.map(|index| {
+            let (table, name) = (target.sql(), quote(&index.name));
+            format!("the target's primary key is not the stream's, and may refuse its rows; to drop it, run: ALTER TABLE {table} DROP CONSTRAINT {name}")
+        });
+        self.fields.iter().filter_map(unmet).chain(other_key).collect()
     }
 }

@@ -10,8 +10,7 @@ pub use self::layout::Layout;
 use crate::Result;
 use crate::cursor::{Cursor, Mark};
 use crate::ddl::Ddl;
-use crate::definition::Stream;
-use crate::key::Key;
+use crate::definition::{self, Stream};
 use crate::options::Deletes;
 use crate::paging::Pager;
 use crate::schema::Object;
@@ -45,6 +44,8 @@ pub enum Write {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub layout: Layout,
+    /// The table that this was planned for, unless `prepare` creates it.
+    pub table: Option<u32>,
     /// Commits before any row is read, together with `state`.
     pub prepare: Vec<Ddl>,
     pub state: State,
@@ -63,10 +64,14 @@ pub struct Plan {
 pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, request: Request) -> Result<Plan> {
     let (definition, options) = (&stream.definition, &stream.options);
     let is_empty = local.table.as_ref().is_none_or(|table| table.is_empty);
-    if local.replaced {
-        state.forget();
-        state.created = false;
+    if local.is_strange && !is_empty && options.mode.is_none() && definition.deletes == Deletes::Hard {
+        return Err(definition::holds_rows(&definition.target));
     }
+    if local.is_strange || state.origin.as_ref().is_some_and(|origin| *origin != survey.description.origin) {
+        state.forget();
+    }
+    state.created &= !local.is_strange;
+    state.origin = Some(survey.description.origin.clone());
     if is_empty {
         if state.has_rows {
             state.forget();
@@ -121,14 +126,9 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
         Some((key, floor)) => Rows::From { key, floor, unset: true },
         None => Rows::All,
     };
-    let pager = survey.update_key.clone().filter(|_| probe.is_some() && stream.object.may_page()).map(|key| {
-        let to_the_end = whole || options.follows_clock || (cursor.is_none() && !is_empty);
-        Pager {
-            key,
-            floor,
-            goal: if to_the_end { Some(Key(i128::MAX)) } else { cursor.and_then(|cursor| cursor.position(false)) },
-        }
-    });
+    let pager = survey.update_key.clone().filter(|_| probe.is_some() && stream.object.has_variables());
+    let pager = pager.map(|key| Pager { key, goal: cursor.and_then(|cursor| cursor.position(false)) });
+    let unpaged = whole || options.follows_clock || (cursor.is_none() && !is_empty);
 
     let write = if state.load.is_some() && unique && pager.is_none() {
         Write::Insert
@@ -145,6 +145,7 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
     let watched = probe.filter(|_| rows != Rows::All || matches!(stream.object, Object::Query(_)));
     let scan = Scan {
         rows,
+        unpaged,
         order: order.zip(state.load.as_ref()).map(|(order, load)| Order { after: load.after.clone(), ..order }),
         watch: watched
             .zip(layout.update_key)
@@ -152,8 +153,9 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
         ..layout.scan(stream, request.batch_bytes)
     };
     let remove_missing = definition.deletes == Deletes::Hard && state.load.is_none();
-    let warnings = [survey.warnings.clone(), layout.warnings(&definition.target)].concat();
-    Ok(Plan { layout, prepare, state, scan, pager, write, remove_missing, finish, warnings, probe })
+    let warnings = [survey.warnings.clone(), layout.warnings(&definition.target, local)].concat();
+    let table = local.table.as_ref().map(|table| table.oid);
+    Ok(Plan { layout, table, prepare, state, scan, pager, write, remove_missing, finish, warnings, probe })
 }
 
 impl Plan {

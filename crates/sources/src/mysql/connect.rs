@@ -17,6 +17,7 @@ pub(super) const DEFAULT_PORT: u16 = 3306;
 /// CHAR values, or change what an empty string means.
 const SETUP: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, sql_auto_is_null = 0, \
     sql_select_limit = 18446744073709551615, net_write_timeout = 3600, wait_timeout = 28800, \
+    group_concat_max_len = 1073741824, \
     sql_mode = TRIM(BOTH ',' FROM REPLACE(REPLACE(CONCAT(',', @@sql_mode, ','), \
         ',PAD_CHAR_TO_FULL_LENGTH,', ','), ',EMPTY_STRING_IS_NULL,', ',')); \
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
@@ -68,7 +69,7 @@ pub(super) async fn open(login: Login) -> Result<MySql> {
     let mut opts = Opts::from(first);
     let mut outcome = Conn::new(opts.clone()).await;
     if let (Err(cause), Some(second)) = (&outcome, second)
-        && other_way_may_work(cause, address.ssl_mode)
+        && other_way_may_work(cause, address)
     {
         let again = Conn::new(second.clone()).await;
         if !again.as_ref().is_err_and(lacks_tls) {
@@ -107,10 +108,11 @@ fn lacks_tls(cause: &mysql_async::Error) -> bool {
     matches!(cause, mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
 }
 
-fn other_way_may_work(cause: &mysql_async::Error, mode: SslMode) -> bool {
-    match mode {
+fn other_way_may_work(cause: &mysql_async::Error, address: &Address) -> bool {
+    match address.ssl_mode {
         SslMode::Allow => matches!(cause, mysql_async::Error::Server(error) if matches!(error.code, 1045 | 3159)),
-        _ => lacks_tls(cause) || errors::is_tls(cause),
+        // A certificate that was to be checked, and failed, is no reason to send the password in the clear.
+        _ => lacks_tls(cause) || (errors::is_tls(cause) && address.ssl_root_cert.is_none()),
     }
 }
 

@@ -63,15 +63,15 @@ async fn columns(source: &mut MySql, table: &SourceTable) -> Result<Vec<Column>>
 }
 
 pub(super) async fn table(source: &mut MySql, table: &SourceTable) -> Result<Description> {
+    let schema = table.schema.clone().or(source.login.address.database.clone()).unwrap_or_default();
     let columns = match columns(source, table).await {
         Err(error) if error.code == Code::UNKNOWN_TABLE => {
-            let schema = table.schema.clone().or(source.login.address.database.clone()).unwrap_or_default();
             let others = optional(list(source, &schema).await)?.unwrap_or_default();
             return Err(error.suggest(&table.name, others.iter().map(|other| other.table.name.as_str())));
         }
         columns => columns?,
     };
-    let mut description = Description { columns, ..Description::default() };
+    let mut description = Description { origin: schema, columns, ..Description::default() };
 
     let parts: Vec<Row> =
         optional(source.rows(format!("SHOW INDEX FROM {}", table_name(table))).await)?.unwrap_or_default();
@@ -122,7 +122,7 @@ fn silent_foreign_keys(definition: &str) -> Vec<String> {
 pub(super) async fn query(source: &mut MySql, template: &str) -> Result<Description> {
     // Otherwise every column would be described as UTF-8, which hides its own character set and its length.
     source.rows::<Row>("SET character_set_results = NULL".into()).await?;
-    let prepared = source.prepare(&filled(template, &Rows::All)).await;
+    let prepared = source.prepare(&filled(template, &Rows::All, false)).await;
     source.rows::<Row>("SET character_set_results = utf8mb4".into()).await?;
     let statement = prepared?;
     let result = statement.columns();
@@ -134,7 +134,8 @@ pub(super) async fn query(source: &mut MySql, template: &str) -> Result<Descript
     let collations: Vec<(Option<u16>, String, u32)> = source
         .rows("SELECT id, collation_name, maxlen FROM information_schema.collations JOIN information_schema.character_sets USING (character_set_name)".into())
         .await?;
-    let mut description = Description::default();
+    let origin = source.login.address.database.clone().unwrap_or_default();
+    let mut description = Description { origin, ..Description::default() };
     for column in result.iter() {
         let name = column.name_str().into_owned();
         if description.find(&name).is_some() {

@@ -7,8 +7,8 @@ mod connect;
 mod decode;
 mod errors;
 mod inspect;
-mod limit;
 mod query;
+mod text;
 mod types;
 
 use inflow_engine::batch::Batcher;
@@ -56,6 +56,21 @@ impl MySql {
         self.conn.close(statement).await.map_err(|cause| errors::convert(cause, &self.login))
     }
 
+    /// The server tells of a result that it cut short only by a warning.
+    async fn check_warnings(&mut self) -> Result<()> {
+        /// GROUP_CONCAT was cut; a value outgrew `max_allowed_packet`; LIMIT ROWS EXAMINED ended the query.
+        const CUT_SHORT: [u16; 3] = [1260, 1301, 1931];
+        if self.conn.get_warnings() == 0 {
+            return Ok(());
+        }
+        let warnings: Vec<(String, u16, Vec<u8>)> = self.rows("SHOW WARNINGS".into()).await?;
+        warnings.into_iter().find(|(_, number, _)| CUT_SHORT.contains(number)).map_or(Ok(()), |(_, _, message)| {
+            let message =
+                format!("source \"{}\" cut its result short: {}", self.login.name, String::from_utf8_lossy(&message));
+            Err(Error::new(Code::PAST_LIMIT, message).hint("Raise that limit at the source, or change the query."))
+        })
+    }
+
     /// Whether a user's query can stand inside ours.
     async fn can_wrap(&mut self, sql: &str) -> Result<bool> {
         match self.prepare(&query::wrapped_whole(sql)).await {
@@ -67,7 +82,7 @@ impl MySql {
 
     async fn prepare_scan(&mut self, scan: &Scan) -> Result<(String, Statement, Decoder)> {
         if let Object::Query(template) = &scan.object {
-            let sql = query::filled(template, &scan.rows);
+            let sql = query::filled(template, &scan.rows, scan.unpaged);
             if !self.can_wrap(&sql).await? {
                 let statement = self.prepare(&sql).await?;
                 if scan.filter.is_some() {
@@ -136,6 +151,7 @@ impl Driver for MySql {
         }
         // An error may follow the last row.
         result.drop_result().await.map_err(failed)?;
+        self.check_warnings().await?;
         self.release(statement).await?;
         sink.finish(batcher).await;
         Ok(())

@@ -5,7 +5,7 @@ use inflow_engine::name::SourceTable;
 use inflow_engine::schema::{Column, Object, Type, VALUE_VARIABLE, WHERE_VARIABLE};
 use inflow_engine::source::{Order, Rows, Scan};
 
-use super::{limit, types};
+use super::{text, types};
 
 pub(super) fn quote(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -33,7 +33,7 @@ pub(super) fn select(scan: &Scan) -> String {
     let columns: Vec<String> = scan.columns.iter().map(expression).chain(flags).collect();
     let from = match &scan.object {
         Object::Table(table) => table_name(table),
-        Object::Query(template) => subquery(&filled(template, &scan.rows)),
+        Object::Query(template) => subquery(&filled(template, &scan.rows, scan.unpaged)),
     };
     let mut sql = format!("SELECT {} FROM {from}", columns.join(", "));
 
@@ -111,22 +111,18 @@ fn condition(rows: &Rows) -> Option<String> {
             );
             if *with_unset { format!("({range} OR {})", unset(key)) } else { range }
         }
-        Rows::Tied { key, value: Some(value) } => format!("{} = {}", quote(&key.column.name), literal(key, *value)),
-        Rows::Tied { key, value: None } => format!("({})", unset(key)),
     })
 }
 
 /// A user's query with its variables filled in.
-pub(super) fn filled(template: &str, rows: &Rows) -> String {
-    let below = |key: &UpdateKey, value: Key| literal(key, Key(key.at_or_below(value).0 - key.step()));
+pub(super) fn filled(template: &str, rows: &Rows, unpaged: bool) -> String {
     let value = match rows {
         Rows::From { key, floor, .. } if floor.exclusive => literal(key, floor.key),
-        Rows::From { key, floor, .. } => below(key, floor.key),
-        Rows::Tied { key, value: Some(value) } => below(key, *value),
-        Rows::All | Rows::Tied { value: None, .. } => "null".into(),
+        Rows::From { key, floor, .. } => literal(key, Key(key.at_or_below(floor.key).0 - key.step())),
+        Rows::All => "null".into(),
     };
-    let template = template.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
-    let template = if matches!(rows, Rows::Tied { .. }) { limit::lifted(template) } else { template.to_owned() };
+    let template = text::without_end(template);
+    let template = if unpaged { text::without_limit(template) } else { template.to_owned() };
     template.replace(VALUE_VARIABLE, &value).replace(WHERE_VARIABLE, &condition(rows).unwrap_or_else(|| "1=1".into()))
 }
 
@@ -174,11 +170,12 @@ mod tests {
             filled(
                 "{incremental_value}; {incremental_where_cond};\n",
                 &Rows::From { key: key.clone(), floor, unset: false },
+                false,
             )
         };
         assert_eq!(from(Floor::at(time)), "'2025-03-01 07:59:59'; `u` >= '2025-03-01 08:00:00'");
         assert_eq!(from(Floor::above(time)), "'2025-03-01 08:00:00'; `u` > '2025-03-01 08:00:00'");
-        assert_eq!(filled("{incremental_value} {incremental_where_cond}", &Rows::All), "null 1=1");
+        assert_eq!(filled("{incremental_value} {incremental_where_cond}", &Rows::All, false), "null 1=1");
     }
 
     #[test]

@@ -1,12 +1,18 @@
-//! Finds the LIMIT that a user's query pages with, so that a tie larger than a page can be read whole.
+//! The little that we read of a user's query: where it ends, and the LIMIT that it pages with.
 
 use inflow_engine::schema::{VALUE_VARIABLE, WHERE_VARIABLE};
 
 const NO_LIMIT: &str = "9223372036854775807";
 
+/// The query without the semicolon and comments that it may end in.
+pub(super) fn without_end(sql: &str) -> &str {
+    let end = tokens(sql).into_iter().rev().take_while(|&token| token == ";" || is_blank(token));
+    &sql[..sql.len() - end.map(str::len).sum::<usize>()]
+}
+
 /// The query without each LIMIT that applies to a variable: one that follows it, in its own
 /// parentheses or in outer ones. A LIMIT in another subquery is part of what the query means.
-pub(super) fn lifted(sql: &str) -> String {
+pub(super) fn without_limit(sql: &str) -> String {
     let mut tokens = tokens(sql);
     let words: Vec<usize> = (0..tokens.len()).filter(|&at| !is_blank(tokens[at])).collect();
     // For each open parenthesis, whether a variable has been seen inside it.
@@ -81,6 +87,11 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_the_end_is_cut() {
+        assert_eq!(without_end("select ';' -- a\n, 1; -- done\n /* ; */ "), "select ';' -- a\n, 1");
+    }
+
+    #[test]
     fn only_the_paging_limit_is_lifted() {
         for sql in [
             "select * from t where u > {incremental_value} order by u LIMIT @",
@@ -88,7 +99,7 @@ mod tests {
             "with p as (select * from t where {incremental_where_cond} limit @) select *, (select é limit 1) from p -- limit 2",
             "select * from t where u > {incremental_value} order by u fetch first @ rows only",
         ] {
-            assert_eq!(lifted(&sql.replace('@', "10")), sql.replace('@', NO_LIMIT));
+            assert_eq!(without_limit(&sql.replace('@', "10")), sql.replace('@', NO_LIMIT));
         }
     }
 }
