@@ -28,18 +28,31 @@ COMMENT ON FOREIGN DATA WRAPPER inflow IS
     'Each pg_inflow source is a foreign server of this wrapper. USAGE on it lets a role add sources.';
 
 CREATE TABLE inflow._streams (
-    id         bigserial PRIMARY KEY,
-    name       text NOT NULL UNIQUE,
-    owner      regrole NOT NULL,
-    source     text NOT NULL,
-    object     text NOT NULL,
-    options    jsonb NOT NULL,
-    definition jsonb NOT NULL,
-    paused     boolean NOT NULL DEFAULT false,
-    schedule   interval,
-    next_run   timestamptz,
-    created_at timestamptz NOT NULL DEFAULT now()
+    id            bigserial PRIMARY KEY,
+    name          text NOT NULL UNIQUE,
+    owner         regrole NOT NULL,
+    source        text NOT NULL DEFAULT '',
+    object        text NOT NULL DEFAULT '',
+    options       jsonb NOT NULL DEFAULT '{}',
+    -- NULL for a wildcard.
+    definition    jsonb,
+    -- Of the jobs that start() and the schedule queue.
+    kind          text GENERATED ALWAYS AS (CASE definition ->> 'mode' WHEN 'backfill' THEN 'backfill' ELSE 'sync' END) STORED,
+    paused        boolean NOT NULL,
+    next_run      timestamptz,
+    timeout       interval,
+    max_staleness interval,
+    created_at    timestamptz NOT NULL DEFAULT now(),
+    is_wildcard   boolean NOT NULL DEFAULT false,
+    home          text,
+    -- With no foreign key, since one to the same table makes pg_dump warn.
+    parent        bigint,
+    overrides     jsonb NOT NULL DEFAULT '{}',
+    notes         jsonb NOT NULL DEFAULT '[]',
+    pending       boolean NOT NULL DEFAULT false,
+    missing       boolean NOT NULL DEFAULT false
 );
+CREATE INDEX _streams_parent ON inflow._streams (parent) WHERE parent IS NOT NULL;
 CREATE UNIQUE INDEX _streams_target ON inflow._streams ((definition -> 'target'));
 CREATE INDEX _streams_next_run ON inflow._streams (next_run) WHERE next_run IS NOT NULL AND NOT paused;
 COMMENT ON TABLE inflow._streams IS 'Private: each stream as it was asked for (options) and as it was fixed (definition).';
@@ -49,7 +62,7 @@ CREATE TABLE inflow._states (
     stream          bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
     -- Changed by every call that a running job must not overwrite.
     version         uuid NOT NULL DEFAULT gen_random_uuid(),
-    state           jsonb NOT NULL,
+    state           jsonb NOT NULL DEFAULT '{}',
     cursor          text,
     -- A regclass, so that it still names the same table after a dump and restore.
     target          regclass,
@@ -71,7 +84,12 @@ COMMENT ON TABLE inflow._activations IS
 CREATE TABLE inflow._jobs (
     id              bigserial PRIMARY KEY,
     stream          bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
-    kind            text NOT NULL DEFAULT 'sync',
+    kind            text NOT NULL,
+    -- The wildcard's job that queued this one.
+    parent          bigint,
+    -- Set once a backfill has its chunks, which are then in the queue in its place.
+    threads         integer,
+    prepared        boolean NOT NULL DEFAULT false,
     state           text NOT NULL DEFAULT 'queued'
                     CHECK (state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')),
     full_load       boolean NOT NULL DEFAULT false,
@@ -83,6 +101,7 @@ CREATE TABLE inflow._jobs (
     queued_by       xid8 NOT NULL DEFAULT pg_current_xact_id(),
     queued_at       timestamptz NOT NULL DEFAULT clock_timestamp(),
     run_at          timestamptz NOT NULL DEFAULT clock_timestamp(),
+    deadline        timestamptz,
     started_at      timestamptz,
     finished_at     timestamptz,
     cursor_before   text,
@@ -101,9 +120,39 @@ CREATE TABLE inflow._jobs (
 );
 CREATE INDEX _jobs_stream ON inflow._jobs (stream, id);
 CREATE INDEX _jobs_open ON inflow._jobs (stream) WHERE state IN ('queued', 'running');
+CREATE INDEX _jobs_parent ON inflow._jobs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX _jobs_finished ON inflow._jobs (finished_at) WHERE finished_at IS NOT NULL;
 COMMENT ON TABLE inflow._jobs IS 'Private: the queue, and its history.';
 COMMENT ON SEQUENCE inflow._jobs_id_seq IS 'Private: numbers jobs.';
+
+CREATE TABLE inflow._chunks (
+    job             bigint NOT NULL REFERENCES inflow._jobs ON DELETE CASCADE,
+    number          integer NOT NULL,
+    bounds          jsonb NOT NULL,
+    range_start     text,
+    range_end       text,
+    state           text NOT NULL DEFAULT 'queued'
+                    CHECK (state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')),
+    attempt         integer NOT NULL DEFAULT 0,
+    failures        integer NOT NULL DEFAULT 0,
+    run_at          timestamptz NOT NULL DEFAULT now(),
+    started_at      timestamptz,
+    finished_at     timestamptz,
+    rows_read       bigint NOT NULL DEFAULT 0,
+    rows_inserted   bigint NOT NULL DEFAULT 0,
+    rows_updated    bigint NOT NULL DEFAULT 0,
+    rows_deleted    bigint NOT NULL DEFAULT 0,
+    rows_rejected   bigint NOT NULL DEFAULT 0,
+    values_replaced bigint NOT NULL DEFAULT 0,
+    bytes_read      bigint NOT NULL DEFAULT 0,
+    error           text,
+    error_code      text,
+    detail          text,
+    hint            text,
+    PRIMARY KEY (job, number)
+);
+CREATE INDEX _chunks_open ON inflow._chunks (job, state, number) WHERE state IN ('queued', 'running');
+COMMENT ON TABLE inflow._chunks IS 'Private: the pieces of backfills, each of which commits alone.';
 
 CREATE TABLE inflow._rejects (
     stream      bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,

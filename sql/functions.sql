@@ -99,6 +99,14 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'start_wrapper';
 COMMENT ON FUNCTION inflow.start IS
     'Queues syncs, which begin when this transaction commits, and returns their job ids.';
 
+CREATE FUNCTION inflow.backfill(
+    streams text, range text DEFAULT NULL, chunk_size text DEFAULT NULL, key text DEFAULT NULL, options jsonb DEFAULT '{}'
+)
+RETURNS bigint[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'backfill_wrapper';
+COMMENT ON FUNCTION inflow.backfill IS
+    'Queues a reload of a range of each stream, in chunks that commit alone, and returns the job ids.';
+
 CREATE FUNCTION inflow.cancel(job bigint)
 RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'cancel_wrapper';

@@ -3,7 +3,7 @@
 CREATE VIEW inflow._visible AS
 SELECT s.*,
        pg_has_role(s.owner, 'USAGE') AS is_own,
-       format('%I.%I', s.definition #>> '{target,schema}', s.definition #>> '{target,name}') AS target,
+       quote_ident(s.definition #>> '{target,schema}') || '.' || quote_ident(s.definition #>> '{target,name}') AS target,
        EXISTS (SELECT FROM inflow._activations a JOIN pg_database d ON d.oid = a.database
                WHERE a.stream = s.id AND d.datname = current_database()) AS is_activated
 FROM inflow._streams s
@@ -35,10 +35,11 @@ SELECT s.name,
        s.source,
        s.object,
        s.target,
-       s.definition ->> 'mode' AS mode,
+       (SELECT p.name FROM inflow._streams p WHERE p.id = s.parent) AS parent,
+       CASE WHEN NOT s.pending THEN s.definition ->> 'mode' END AS mode,
        ARRAY(SELECT jsonb_array_elements_text(s.definition -> 'primary_key')) AS primary_key,
        s.definition ->> 'update_key' AS update_key,
-       s.definition ->> 'deletes' AS deletes,
+       CASE WHEN NOT s.pending THEN s.definition ->> 'deletes' END AS deletes,
        s.options ->> 'schedule' AS schedule,
        s.paused OR NOT s.is_activated AS paused,
        s.options,
@@ -52,23 +53,25 @@ SELECT s.name AS stream,
        s.source,
        s.target,
        CASE WHEN s.paused OR NOT s.is_activated THEN 'paused'
+            WHEN s.missing THEN 'missing'
             WHEN running.id IS NOT NULL AND t.state ->> 'load' IS NULL THEN 'running'
             WHEN running.id IS NULL AND t.last_error IS NOT NULL THEN 'failing'
             WHEN t.state ->> 'load' IS NOT NULL THEN 'loading'
+            WHEN coalesce(t.last_success, s.created_at) + s.max_staleness < now() THEN 'stale'
             WHEN t.last_success IS NULL THEN 'new'
             ELSE 'ok' END AS state,
        t.cursor,
        CASE WHEN running.id IS NOT NULL THEN inflow._progress(running.id) END AS progress,
        t.last_success,
-       CASE WHEN s.is_activated AND NOT s.paused THEN s.next_run END AS next_run,
+       CASE WHEN s.is_activated AND NOT s.paused AND NOT s.missing THEN s.next_run END AS next_run,
        (SELECT max(j.id) FROM inflow._jobs j WHERE j.stream = s.id) AS last_job,
        inflow._shown(t.last_error, t.last_error_code, s.is_own) AS last_error,
        inflow._shown(t.hint, t.last_error_code, s.is_own) AS hint,
        nullif(concat_ws(E'\n',
-           (SELECT string_agg(warning, E'\n') FROM jsonb_array_elements_text(t.warnings) warning),
+           (SELECT string_agg(warning, E'\n') FROM jsonb_array_elements_text(s.notes || t.warnings) warning),
            CASE WHEN NOT s.is_activated
                 THEN 'this database was restored or copied, so the stream waits for inflow.resume()' END,
-           CASE WHEN s.schedule IS NOT NULL AND NOT (SELECT inflow._is_preloaded())
+           CASE WHEN s.next_run IS NOT NULL AND NOT (SELECT inflow._is_preloaded())
                 THEN 'pg_inflow is not in shared_preload_libraries, so after a restart schedules wait for the next inflow.start()' END
        ), '') AS warning
 FROM inflow._visible s
@@ -83,6 +86,7 @@ SELECT j.id,
        j.state,
        j.attempt,
        j.full_load,
+       j.parent,
        j.queued_at,
        j.started_at,
        j.finished_at,
@@ -103,6 +107,30 @@ SELECT j.id,
 FROM inflow._jobs j
 JOIN inflow._visible s ON s.id = j.stream;
 COMMENT ON VIEW inflow.jobs IS 'Queued, running and finished jobs. Counts are of committed work.';
+
+CREATE VIEW inflow.chunks WITH (security_barrier) AS
+SELECT c.job,
+       c.number,
+       s.name AS stream,
+       c.range_start,
+       c.range_end,
+       c.state,
+       c.attempt,
+       c.started_at,
+       c.finished_at,
+       c.rows_read,
+       c.rows_inserted,
+       c.rows_updated,
+       c.rows_deleted,
+       c.rows_rejected,
+       c.values_replaced,
+       c.bytes_read,
+       inflow._shown(c.error, c.error_code, s.is_own) AS error,
+       c.error_code
+FROM inflow._chunks c
+JOIN inflow._jobs j ON j.id = c.job
+JOIN inflow._visible s ON s.id = j.stream;
+COMMENT ON VIEW inflow.chunks IS 'The pieces of backfills. Both ends of a range are included.';
 
 CREATE VIEW inflow.rejects WITH (security_barrier) AS
 SELECT r.job, s.name AS stream, r.rejected_at, r.key, r.column_name, r.error, r.error_code, r.data
@@ -127,4 +155,4 @@ END
 $$;
 
 GRANT USAGE ON SCHEMA inflow TO PUBLIC;
-GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.jobs, inflow.rejects TO PUBLIC;
+GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.jobs, inflow.chunks, inflow.rejects TO PUBLIC;

@@ -8,7 +8,7 @@ DECLARE
     first record;
     any_failed boolean := false;
 BEGIN
-    FOR job IN SELECT j.* FROM inflow.jobs j WHERE j.id = ANY (jobs) AND j.state <> 'succeeded' ORDER BY j.id LOOP
+    FOR job IN SELECT j.* FROM inflow.jobs j WHERE (j.id = ANY (jobs) OR j.parent = ANY (jobs)) AND j.state <> 'succeeded' ORDER BY j.id LOOP
         IF cardinality(jobs) > 1 THEN
             RAISE WARNING 'job % of stream "%" did not succeed: %', job.id, job.stream, job.error;
         END IF;
@@ -87,7 +87,7 @@ BEGIN
     IF raise_on_failure IS NOT FALSE THEN
         PERFORM inflow._raise_failure(jobs);
     END IF;
-    RETURN QUERY SELECT j.* FROM inflow.jobs j WHERE j.id = ANY (jobs) ORDER BY j.id;
+    RETURN QUERY SELECT j.* FROM inflow.jobs j WHERE j.id = ANY (jobs) OR j.parent = ANY (jobs) ORDER BY j.id;
 END
 $$;
 COMMENT ON FUNCTION inflow.await IS 'Waits for committed jobs without committing, and returns them.';

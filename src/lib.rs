@@ -2,6 +2,7 @@
 
 mod api;
 mod catalog;
+mod define;
 #[allow(unsafe_code)]
 mod pg;
 mod settings;

@@ -1,7 +1,9 @@
 //! The server's `inflow.*` settings.
 
+use std::ffi::CString;
 use std::time::Duration;
 
+use inflow_engine::options::Zone;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 use crate::worker::board::MOST_WORKERS;
@@ -11,6 +13,8 @@ static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static COMMIT_SIZE: GucSetting<i32> = GucSetting::<i32>::new(64 << 20);
 static LOCK_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(10_000);
 static JOB_RETENTION: GucSetting<i32> = GucSetting::<i32>::new(30 * 86_400);
+
+static TIME_ZONE: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"UTC"));
 
 /// Small enough to stay in the processor's cache between the two threads.
 const BATCH_BYTES: usize = 256 << 10;
@@ -65,6 +69,7 @@ pub fn define() {
     ] {
         GucRegistry::define_int_guc(name, description, c"", setting, least, most, context, unit);
     }
+    crate::pg::value::define_zone_setting(c"inflow.time_zone", c"The time zone of cron schedules.", &TIME_ZONE);
     crate::pg::process::reserve_setting_prefix(c"inflow");
 }
 
@@ -90,4 +95,8 @@ pub fn lock_timeout() -> Duration {
 
 pub fn job_retention() -> Duration {
     Duration::from_secs(JOB_RETENTION.get() as u64)
+}
+
+pub fn time_zone() -> Zone {
+    TIME_ZONE.get().and_then(|name| Zone::parse(name.to_str().ok()?)).unwrap_or(Zone::UTC)
 }

@@ -2,21 +2,23 @@
 
 use std::time::Duration;
 
-use inflow_engine::options::BadRows;
+use inflow_engine::options::{BadRows, Mode};
 use inflow_engine::plan::Layout;
 use inflow_engine::source::{Read, Scan, Source};
 use inflow_engine::survey::Survey;
-use inflow_engine::{Code, Error, Result, paging};
+use inflow_engine::{Code, Error, Result, backfill, paging};
 use pgrx::prelude::*;
 use pgrx::{AnyElement, JsonB};
 use serde_json::json;
 
 use super::{call, required};
-use crate::catalog::{source, stream};
+use crate::catalog::source;
+use crate::catalog::stream::{self, Reach};
 use crate::pg::sql::Arg;
 use crate::pg::{process, role, sql, transaction, value};
 use crate::target::cast::{self, Cast};
 use crate::target::sift::misfit;
+use crate::worker::sync::Work;
 use crate::{settings, target, worker};
 
 const MOST_ROWS: i32 = 10_000;
@@ -39,11 +41,20 @@ fn plan(
     ),
 > {
     let one = |summary: stream::Summary| {
-        let record = stream::get(summary.id)?;
-        let (stream, login) = (record.stream()?, source::login(&record.source, record.owner)?);
+        let record = stream::defined(summary.id)?;
+        let (stream, login) = (record.stream()?, source::login(&record.entry.source, record.entry.owner)?);
         let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
-        let survey = Survey::take(source.as_mut(), &stream, login.options.time_zone)?;
-        let plan = worker::sync::plan(&record, &stream, &survey, 0, false)?;
+        let plan = if stream.definition.mode == Mode::Backfill {
+            let description = source.describe(&stream.object)?;
+            let (key, zone) = (backfill::key(&stream, None, &description)?, login.options.time_zone);
+            let chunks =
+                backfill::chunks(source.as_mut(), &stream.object, &description, &key, &stream.options.backfill, zone)?;
+            let survey = Survey::without_probe(source.as_ref(), &stream, description)?;
+            worker::sync::plan(&record, &stream, &survey, Work::Chunk(chunks[0].bounds.clone(), false))?
+        } else {
+            let survey = Survey::take(source.as_mut(), &stream, login.options.time_zone)?;
+            worker::sync::plan(&record, &stream, &survey, Work::Sync { job: 0, full_load: false })?
+        };
 
         let columns = plan.layout.stored().map(|at| {
             let (field, in_key) = (&plan.layout.fields[at], plan.layout.key.contains(&at));
@@ -53,7 +64,7 @@ fn plan(
         let lines = |lines: Vec<String>| Some(lines.join("\n")).filter(|text| !text.is_empty());
         let ddl = lines(ddl.map(|statement| statement + ";").collect());
         Ok((
-            record.name,
+            record.entry.name,
             plan.action(),
             source.explain(&plan.scan)?,
             JsonB(columns.collect()),
@@ -62,7 +73,11 @@ fn plan(
         ))
     };
     TableIterator::new(call(|| {
-        stream::select(required(streams, "streams")?, false)?.into_iter().map(one).collect::<Result<Vec<_>>>()
+        stream::select(required(streams, "streams")?, Reach::Wide, false)?
+            .into_iter()
+            .filter(|stream| !stream.is_wildcard && (stream.named || !stream.is_spent))
+            .map(one)
+            .collect::<Result<Vec<_>>>()
     }))
 }
 
@@ -72,8 +87,8 @@ fn preview(stream: Option<&str>, row_limit: Option<i32>) -> SetOfIterator<'stati
         let limit = row_limit.filter(|limit| (0..=MOST_ROWS).contains(limit));
         let limit = limit
             .ok_or_else(|| Error::invalid("row_limit is out of range", format!("It is from 0 to {MOST_ROWS}.")))?;
-        match &stream::select(required(stream, "stream")?, false)?[..] {
-            [only] => sample(&stream::get(only.id)?, limit as usize),
+        match &stream::select(required(stream, "stream")?, Reach::Exact, false)?[..] {
+            [only] if !only.is_wildcard => sample(&stream::defined(only.id)?, limit as usize),
             _ => Err(Error::invalid("preview takes one stream", "Give its whole name.")),
         }
     });
@@ -81,19 +96,19 @@ fn preview(stream: Option<&str>, row_limit: Option<i32>) -> SetOfIterator<'stati
 }
 
 fn sample(record: &stream::Record, limit: usize) -> Result<Vec<String>> {
-    let (stream, login) = (record.stream()?, source::login(&record.source, record.owner)?);
+    let (stream, login) = (record.stream()?, source::login(&record.entry.source, record.entry.owner)?);
     let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
     let description = source.describe(&stream.object)?;
     let survey = Survey::without_probe(source.as_ref(), &stream, description)?;
-    let local = target::look(&record.definition.target, record.owner, record.known_table)?;
+    let local = target::look(&record.definition.target, record.entry.owner, record.known_table)?;
     let layout = Layout::new(&stream, &survey, &local, &record.state)?;
     let casts: Vec<Cast> =
         layout.fields.iter().map(|field| Cast::new(&field.wire_type, &field.local_type)).collect::<Result<_>>()?;
 
     let scan = Scan { limit: Some(limit as u64), ..layout.scan(&stream, settings::batch_bytes()) };
-    let rows = read(source.as_mut(), &scan, record.owner, &layout, &casts)?;
+    let rows = read(source.as_mut(), &scan, record.entry.owner, &layout, &casts)?;
     match survey.update_key.filter(|_| rows.is_empty()).and_then(|key| paging::without_null(&scan, &key)) {
-        Some(again) => read(source.as_mut(), &again, record.owner, &layout, &casts),
+        Some(again) => read(source.as_mut(), &again, record.entry.owner, &layout, &casts),
         None => Ok(rows),
     }
 }

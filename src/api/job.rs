@@ -1,11 +1,15 @@
 //! The calls that queue, cancel and retry jobs.
 
-use inflow_engine::{Code, Error, Result};
+use inflow_engine::options::BackfillOptions;
+use inflow_engine::{Code, Error, Result, backfill as engine_backfill};
+use pgrx::AnyElement;
 use pgrx::prelude::*;
 
 use super::{call, required};
-use crate::catalog::{job, stream};
-use crate::pg::error::notice;
+use crate::catalog::stream::{self, Reach, Summary};
+use crate::catalog::{job, source};
+use crate::pg::error::{notice, warning};
+use crate::pg::{process, value};
 use crate::{settings, worker};
 
 fn check_enabled() -> Result<()> {
@@ -19,24 +23,74 @@ fn check_enabled() -> Result<()> {
 #[pg_extern(sql = false)]
 fn start(streams: Option<&str>, full_load: Option<bool>) -> Vec<i64> {
     call(|| {
-        check_enabled()?;
-        let selected = stream::select(required(streams, "streams")?, false)?;
-        let (wanted, skipped): (Vec<_>, Vec<_>) =
-            selected.into_iter().partition(|stream| stream.named || (stream.activated && !stream.paused));
-        if let Some(stream) = wanted.iter().find(|stream| !stream.activated) {
-            return Err(Error::new(
-                Code::WRONG_STATE,
-                format!("stream \"{}\" is paused, because this database was restored or copied", stream.name),
-            )
-            .hint("If this is where it should run now, call inflow.resume()."));
-        }
-        if wanted.is_empty() {
-            notice(format!("nothing was started: all {} matching streams are paused", skipped.len()));
-            return Ok(Vec::new());
-        }
-        worker::announce_work()?;
-        wanted.iter().map(|stream| job::enqueue(stream.id, full_load == Some(true))).collect()
+        let wanted = runnable(streams, |stream| !stream.is_spent)?;
+        wanted.iter().map(|stream| job::enqueue(stream.id, full_load == Some(true), None)).collect()
     })
+}
+
+/// The streams that were named, and of those that a glob matched, the ones that are not paused and that `suits`.
+fn runnable(streams: Option<&str>, suits: fn(&Summary) -> bool) -> Result<Vec<Summary>> {
+    check_enabled()?;
+    let mut wanted = stream::select(required(streams, "streams")?, Reach::Wide, false)?;
+    wanted.retain(|stream| stream.named || (stream.activated && !stream.paused && suits(stream)));
+    if let Some(stream) = wanted.iter().find(|stream| !stream.activated) {
+        return Err(Error::new(
+            Code::WRONG_STATE,
+            format!("stream \"{}\" is paused, because this database was restored or copied", stream.name),
+        )
+        .hint("If this is where it should run now, call inflow.resume()."));
+    }
+    if wanted.is_empty() {
+        notice("nothing was started: every matching stream is paused, missing or a backfill that has succeeded".into());
+    }
+    worker::announce_work().map(|()| wanted)
+}
+
+#[pg_extern(sql = false)]
+fn backfill(
+    streams: Option<&str>,
+    range: Option<&str>,
+    chunk_size: Option<&str>,
+    key: Option<&str>,
+    options: Option<AnyElement>,
+) -> Vec<i64> {
+    call(|| {
+        let mut options = super::options(options)?;
+        super::add_arguments(&mut options, &[("range", range), ("chunk_size", chunk_size)])?;
+        let asked = BackfillOptions::parse(&options, value::parse_interval)?;
+        let mut jobs = Vec::new();
+        for summary in runnable(streams, |stream| !stream.missing)?.into_iter().filter(|stream| !stream.is_wildcard) {
+            match queue_backfill(summary.id, &asked, key) {
+                // Of a wildcard's tables, some may have no such key.
+                Err(error)
+                    if summary.inherits
+                        && !summary.named
+                        && matches!(error.code, Code::WRONG_STATE | Code::UNKNOWN_COLUMN) =>
+                {
+                    warning(format!("stream \"{}\" is not backfilled: {error}", summary.name));
+                }
+                queued => jobs.push(queued?),
+            }
+        }
+        Ok(jobs)
+    })
+}
+
+fn queue_backfill(id: i64, asked: &BackfillOptions, key: Option<&str>) -> Result<i64> {
+    let record = stream::defined(id)?;
+    let (stream, login) = (record.stream()?, source::login(&record.entry.source, record.entry.owner)?);
+    let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
+    let (options, description) = (asked.or(&stream.options.backfill), source.describe(&stream.object)?);
+    let key = engine_backfill::key(&stream, key, &description)?;
+    let chunks = engine_backfill::chunks(
+        source.as_mut(),
+        &stream.object,
+        &description,
+        &key,
+        &options,
+        login.options.time_zone,
+    )?;
+    job::enqueue_backfill(id, &chunks, options.threads())
 }
 
 #[pg_extern(sql = false)]

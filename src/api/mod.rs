@@ -1,7 +1,7 @@
 //! The SQL calls. `sql/functions.sql` declares them; each here reads its arguments, checks its caller's
 //! rights and hands over to the engine and the catalog.
 
-mod define;
+mod control;
 mod explain;
 mod job;
 mod source;
@@ -39,6 +39,19 @@ fn options(argument: Option<AnyElement>) -> Result<Options> {
     options::object(parsed.map_err(|cause| {
         Error::invalid(format!("options cannot be read: {cause}"), "Each is text, a number, a list or a flat object.")
     })?)
+}
+
+/// Adds a call's named arguments to its options.
+fn add_arguments(options: &mut Options, arguments: &[(&str, Option<&str>)]) -> Result<()> {
+    for (key, argument) in arguments.iter().filter_map(|&(key, argument)| Some((key, argument?))) {
+        if options.insert(key.into(), argument.into()).is_some_and(|other| other != argument) {
+            return Err(Error::invalid(
+                format!("{key} is given twice, with different values"),
+                "Give it as an argument or in options.",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn nanos(interval: Interval) -> Nanos {

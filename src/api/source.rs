@@ -121,13 +121,15 @@ fn drop_source(name: Option<&str>, cascade: Option<bool>, missing_ok: Option<boo
         source::require(name, role::current())?.require_owner()?;
         let streams = stream::of_source(name)?;
         if !streams.is_empty() && cascade != Some(true) {
-            let own =
-                stream::select("*", true)?.into_iter().filter(|stream| stream.source == name).map(|stream| stream.name);
+            let own = stream::select("*", stream::Reach::Wide, true)?
+                .into_iter()
+                .filter(|stream| stream.source == name)
+                .map(|stream| stream.name);
             return Err(Error::new(Code::STILL_IN_USE, format!("source \"{name}\" still has streams"))
                 .detail(format!("It has {}, of which yours are {}.", streams.len(), listed(own)))
                 .hint("Pass cascade => true to drop them too. Their targets stay."));
         }
-        streams.into_iter().for_each(super::stream::delete);
+        streams.into_iter().for_each(crate::define::delete);
         source::drop(name);
         Ok(())
     })

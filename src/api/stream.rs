@@ -1,16 +1,23 @@
-//! The calls that add, change and drop streams.
+//! The calls that add and change streams.
 
-use inflow_engine::cursor::Cursor;
+use inflow_engine::definition;
+use inflow_engine::name::{self, TableName};
 use inflow_engine::options::{self, Options, StreamOptions};
+use inflow_engine::schedule::Schedule;
+use inflow_engine::source::Source;
+use inflow_engine::wildcard::add_overrides;
 use inflow_engine::{Code, Error, Result};
+use inflow_sources::Login;
 use pgrx::AnyElement;
 use pgrx::prelude::*;
 
-use super::define::{Draft, canonical_types};
-use super::{IfExists, call, nanos, required};
-use crate::catalog::stream::{self, Record, Summary};
-use crate::pg::{role, value};
-use crate::{target, worker};
+use super::{IfExists, call, required};
+use crate::catalog::stream::{self, Entry, Reach};
+use crate::catalog::{queue, source, wildcard as kin};
+use crate::define::{self, Draft, wildcard};
+use crate::pg::error::{notice, warning};
+use crate::pg::{process, role, sql};
+use crate::worker;
 
 #[pg_extern(sql = false)]
 #[allow(clippy::too_many_arguments, reason = "these are the SQL call's named arguments")]
@@ -29,10 +36,8 @@ fn add_stream(
     if_exists: Option<&str>,
 ) -> String {
     call(|| {
-        let (source, object, if_exists) =
-            (required(source, "source")?, required(object, "object")?, IfExists::parse(if_exists)?);
-        let given = super::options(options)?;
-        StreamOptions::check_keys(&given)?;
+        let (source, object) = (required(source, "source")?.to_owned(), required(object, "object")?.to_owned());
+        let given = patch(options)?;
         let mut options = Options::new();
         options::merge(&mut options, &given);
         let arguments = [
@@ -45,153 +50,181 @@ fn add_stream(
             ("query", query),
             ("name", name),
         ];
-        for (key, argument) in arguments {
-            let Some(argument) = argument else { continue };
-            if options.insert(key.into(), argument.into()).is_some_and(|other| other != argument) {
-                return Err(Error::invalid(
-                    format!("{key} is given twice, with different values"),
-                    "Give it as an argument or in options.",
-                ));
-            }
-        }
-        canonical_types(&mut options)?;
+        super::add_arguments(&mut options, &arguments)?;
+        let is_wildcard = name::is_wildcard(&object)?;
+        add(
+            Entry { owner: role::current(), source, object, options, is_wildcard, ..Entry::default() },
+            IfExists::parse(if_exists)?,
+        )
+    })
+}
 
-        let mut draft = Draft::new(source, object, options, role::current(), None)?;
-        let existing = stream::rivals(&draft.name, &draft.target)?.into_iter().find(|rival| rival.name == draft.name);
-        let Some(existing) = existing else { return draft.store(None) };
-        if !if_exists.replaces("stream", &draft.name)? {
-            return Ok(draft.name);
+fn patch(argument: Option<AnyElement>) -> Result<Options> {
+    let mut patch = super::options(argument)?;
+    StreamOptions::check_keys(&patch)?;
+    define::canonical_types(&mut patch).map(|()| patch)
+}
+
+fn current_schema() -> Result<Option<String>> {
+    sql::value("SELECT pg_catalog.current_schema()", &[])
+}
+
+fn add(mut entry: Entry, if_exists: IfExists) -> Result<String> {
+    let (login, home) = (source::login(&entry.source, entry.owner)?, current_schema()?);
+    let (name, target) = define::names(&entry, &login, home.as_deref())?;
+    (entry.name, entry.home) = (name, home.filter(|_| entry.is_wildcard));
+
+    let child =
+        if entry.is_wildcard || entry.options.contains_key("query") { None } else { child_for(&entry, &login)? };
+    let namesake =
+        stream::rivals(&entry.name, None)?.pop().filter(|rival| Some(rival.id) != child.as_ref().map(|child| child.id));
+    if let Some(rival) = namesake {
+        let old = stream::entry(rival.id)?;
+        if !if_exists.replaces("stream", &entry.name)? {
+            return Ok(entry.name);
         }
-        if !existing.is_own {
-            return Err(Error::new(Code::NO_RIGHT, format!("must be owner of stream \"{}\"", draft.name))
+        if !rival.is_own {
+            return Err(Error::new(Code::NO_RIGHT, format!("must be owner of stream \"{}\"", entry.name))
                 .hint("Choose another name, or another target."));
         }
-        draft.owner = stream::get(existing.id)?.owner;
-        // The stream keeps its owner, who must be able to run it.
-        crate::catalog::source::login(source, draft.owner)?;
-        draft.store(Some(existing.id))
+        if old.is_wildcard != entry.is_wildcard || (old.is_wildcard && old.source != entry.source) {
+            return Err(Error::new(Code::WRONG_KIND, "only a wildcard on the same source can replace a wildcard")
+                .hint("Drop the old stream first."));
+        }
+        // It keeps its owner, who must be able to run it.
+        (entry.id, entry.owner) = (old.id, old.owner);
+    } else if let Some(child) = child {
+        entry.id = child.id;
+        let (before, after) = (child.parsed()?.shaping, entry.parsed()?.shaping);
+        if (before.select.is_some() || !before.exclude.is_empty())
+            && (before.select, before.exclude) != (after.select, after.exclude)
+        {
+            warning(format!(
+                "{} inherits nothing from its wildcard, and so may now copy columns that the wildcard's select or exclude left out",
+                entry.object
+            ));
+        }
+    }
+    store(entry, target, true)
+}
+
+/// The stream that one of the caller's wildcards has made for this table.
+fn child_for(entry: &Entry, login: &Login) -> Result<Option<Entry>> {
+    let table = wildcard::identity(&entry.object, login)?;
+    for kin in kin::kin(&entry.source, entry.owner)?.into_iter().filter(|kin| kin.parent.is_some()) {
+        if wildcard::identity(&kin.object, login)? == table {
+            return stream::entry(kin.id).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// Checks a stream or a wildcard against its source, stores it, and says what it will do.
+fn store(mut entry: Entry, target: TableName, adopts: bool) -> Result<String> {
+    let (options, login) = (entry.parsed()?, source::login(&entry.source, entry.owner)?);
+    queue::owner_problem(entry.owner)?.map_or(Ok(()), Err)?;
+    let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
+    let (name, when) = (entry.name.clone(), when(&entry, options.schedule.as_ref())?);
+    let warnings = if let Some(parent) = entry.parent {
+        wildcard::define(entry, &stream::entry(parent)?, &login, source.as_mut(), true)?
+    } else if entry.is_wildcard {
+        store_wildcard(&mut entry, &login, source.as_mut(), &when)?
+    } else {
+        let object = definition::object(&entry.object, &options)?;
+        let description = source.describe(&object)?;
+        let (record, warnings) = Draft { entry, target, adopts }.store(source.as_mut(), description)?;
+        let (target, summary) = (&record.definition.target, record.definition.summary());
+        notice(format!("stream \"{name}\" keeps {target} in step with {object}. {summary} {when}"));
+        warnings
+    };
+    warnings.into_iter().for_each(warning);
+    Ok(name)
+}
+
+fn store_wildcard(entry: &mut Entry, login: &Login, source: &mut dyn Source, when: &str) -> Result<Vec<String>> {
+    if entry.options.contains_key("query") {
+        return Err(Error::invalid(
+            "a wildcard cannot have a query",
+            "With a query, object is only a label: give one without * or ?.",
+        ));
+    }
+    define::check_rivals(entry, None)?;
+    entry.id = stream::save(entry, &())?;
+    let mut expansion = wildcard::expand(entry, login, source)?;
+    if let Some(error) = expansion.refused.pop() {
+        return Err(error);
+    }
+    let mut warnings = expansion.warnings(entry);
+    kin::set_warnings(entry.id, &warnings);
+    let failures = wildcard::define_all(entry, login, source)?;
+    // What is wrong with the options themselves is wrong for the call.
+    if let Some(error) =
+        failures.iter().find(|error| error.code == Code::DUPLICATE_OBJECT || error.code == Code::NOT_SUPPORTED)
+    {
+        return Err(error.clone());
+    }
+    warnings.extend(failures.iter().map(Error::to_string));
+    notice(format!(
+        "wildcard \"{}\" has a stream for each of {} tables; inflow.streams shows their modes and keys. {when}",
+        entry.name, expansion.tables
+    ));
+    Ok(warnings)
+}
+
+/// Says when a stream runs, and sees to it that the scheduler knows.
+fn when(entry: &Entry, schedule: Option<&Schedule>) -> Result<String> {
+    let Some(schedule) = schedule else { return Ok("It runs when you call inflow.sync() or inflow.start().".into()) };
+    worker::announce_work()?;
+    let text = entry.options.get("schedule").and_then(|text| text.as_str()).unwrap_or_default();
+    Ok(match schedule {
+        Schedule::Every(_) => format!("It runs every {text}."),
+        Schedule::Cron(_) => format!("It runs at '{text}', in inflow.time_zone."),
     })
-}
-
-/// Runs `work` on each of the caller's streams that `streams` matches, and gives their names.
-fn each(
-    streams: Option<&str>,
-    missing_ok: bool,
-    mut work: impl FnMut(Summary) -> Result<Option<String>>,
-) -> Vec<String> {
-    call(|| {
-        stream::select(required(streams, "streams")?, missing_ok)?
-            .into_iter()
-            .filter_map(|stream| work(stream).transpose())
-            .collect()
-    })
-}
-
-/// Locks a stream's checkpoint in order to replace it. A job that is running starts again afterwards.
-pub(super) fn take_over(id: i64) -> Result<Record> {
-    worker::stop_stream(id);
-    stream::lock(id)
-}
-
-pub(super) fn delete(id: i64) {
-    // First for a worker that holds the rows' locks, and again for one that started meanwhile.
-    worker::stop_stream(id);
-    stream::delete(id);
-    worker::stop_stream(id);
 }
 
 #[pg_extern(sql = false)]
 fn alter_stream(streams: Option<&str>, options: Option<AnyElement>) -> Vec<String> {
-    let patch = call(|| {
-        let mut patch = super::options(options)?;
-        StreamOptions::check_keys(&patch)?;
-        canonical_types(&mut patch).map(|()| patch)
-    });
-    each(streams, false, |summary| {
-        let mut record = stream::lock_options(summary.id)?;
-        let before = record.options.clone();
-        options::merge(&mut record.options, &patch);
-        let changed = |key: &str| before.get(key) != record.options.get(key);
-        if patch.keys().any(|key| options::affects_definition(key) && changed(key)) {
-            let keep = (!changed("target")).then_some(record.definition.target);
-            let mut draft = Draft::new(&record.source, &record.object, record.options.clone(), record.owner, keep)?;
-            if !changed("name") {
-                draft.name = record.name;
-            }
-            return draft.store(Some(record.id)).map(Some);
-        }
-        let schedule = StreamOptions::parse(&record.options, value::parse_interval)?.schedule;
-        stream::save(&record);
-        if schedule.is_some() {
-            worker::announce_work()?;
-        }
-        Ok(Some(record.name))
+    call(|| {
+        let patch = patch(options)?;
+        let selected = stream::select(required(streams, "streams")?, Reach::Exact, false)?;
+        let own = selected.into_iter().filter(|stream| stream.named || !stream.inherits);
+        own.map(|stream| alter(stream::lock_entry(stream.id)?, &patch)).collect()
     })
 }
 
-#[pg_extern(sql = false)]
-fn drop_stream(streams: Option<&str>, drop_target: Option<bool>, missing_ok: Option<bool>) -> Vec<String> {
-    each(streams, missing_ok == Some(true), |summary| {
-        let Record { definition, known_table, .. } = take_over(summary.id)?;
-        delete(summary.id);
-        // A table that merely has the target's name is someone else's.
-        if drop_target == Some(true) && known_table.is_some() && known_table == target::oid(&definition.target)? {
-            target::drop_table(&definition.target)?;
-        }
-        Ok(Some(summary.name))
-    })
+fn alter(mut entry: Entry, patch: &Options) -> Result<String> {
+    let before = entry.options.clone();
+    options::merge(&mut entry.options, patch);
+    if entry.parent.is_some() {
+        add_overrides(&mut entry.overrides, patch);
+    }
+    let changed = |key: &str| before.get(key) != entry.options.get(key);
+    if !patch.keys().any(|key| options::affects_definition(key) && changed(key)) {
+        return save_running_options(&entry, patch).map(|()| entry.name);
+    }
+
+    let (retargeted, renamed) = (changed("target"), changed("name"));
+    let home = if retargeted || !entry.is_wildcard { current_schema()? } else { entry.home.clone() };
+    let stored = if retargeted || entry.is_wildcard { None } else { Some(stream::get(entry.id)?.definition.target) };
+    let home = stored.as_ref().map(|target| target.schema.clone()).or(home);
+    let (name, target) = define::names(&entry, &source::login(&entry.source, entry.owner)?, home.as_deref())?;
+    if renamed {
+        entry.name = name;
+    }
+    entry.home = home.filter(|_| entry.is_wildcard);
+    store(entry, stored.unwrap_or(target), retargeted)
 }
 
-#[pg_extern(sql = false)]
-fn pause(streams: Option<&str>) -> Vec<String> {
-    each(streams, false, |summary| {
-        stream::pause(summary.id);
-        Ok(Some(summary.name))
-    })
-}
-
-#[pg_extern(sql = false)]
-fn resume(streams: Option<&str>) -> Vec<String> {
-    each(streams, false, |summary| {
-        stream::resume(summary.id);
-        worker::announce_work().map(|()| Some(summary.name))
-    })
-}
-
-#[pg_extern(sql = false)]
-fn reset(streams: Option<&str>, cursor: Option<&str>, rewind: Option<Interval>) -> Vec<String> {
-    each(streams, false, |summary| {
-        let rewind = rewind.map(nanos);
-        if (cursor.is_some() && rewind.is_some()) || rewind.is_some_and(|by| by < 0) {
-            return Err(Error::invalid(
-                "reset takes a cursor, or a positive interval to rewind by, or neither",
-                "With neither it forgets the cursor.",
-            ));
-        }
-        let definition = stream::get(summary.id)?.definition;
-        let kind = definition.key_kind.filter(|_| definition.has_cursor());
-        if kind.is_none() && (cursor.is_some() || rewind.is_some()) {
-            let error = Error::new(Code::WRONG_STATE, format!("stream \"{}\" has no cursor", summary.name))
-                .hint("Each of its runs reads everything.");
-            return if summary.named { Err(error) } else { Ok(None) };
-        }
-
-        let mut record = take_over(summary.id)?;
-        let follows_clock = record.stream()?.options.follows_clock;
-        let state = &mut record.state;
-        match (kind.map(|kind| state.cursor.as_ref().map_or(kind, |cursor| cursor.kind)), cursor, rewind) {
-            (Some(kind), Some(text), _) => {
-                state.forget();
-                state.cursor = Some(Cursor::set(kind, kind.parse(text)?));
-                // The user vouches for the target as it is now, even if it is empty or another table.
-                let local = target::look(&definition.target, record.owner, record.known_table)?;
-                state.has_rows = local.table.as_ref().is_some_and(|table| !table.is_empty);
-                state.created &= !local.is_strange;
-                record.known_table = local.table.map(|table| table.oid);
-            }
-            (Some(kind), None, Some(by)) => state.cursor.get_or_insert(Cursor::new(kind)).rewind(by, follows_clock)?,
-            _ => state.forget(),
-        }
-        stream::save_state(&record, None).map(|()| Some(summary.name))
-    })
+/// For a patch that needs no look at the source. A wildcard passes it on, except where a stream has its own.
+fn save_running_options(entry: &Entry, patch: &Options) -> Result<()> {
+    when(entry, entry.parsed()?.schedule.as_ref())?;
+    stream::save(entry, &())?;
+    for child in if entry.is_wildcard { kin::children(entry.id)? } else { Vec::new() } {
+        let mut child = stream::lock_entry(child)?;
+        let mut patch = patch.clone();
+        patch.retain(|key, _| !options::affects_definition(key) && !child.overrides.contains_key(key));
+        options::merge(&mut child.options, &patch);
+        stream::save(&child, &())?;
+    }
+    Ok(())
 }

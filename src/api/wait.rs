@@ -14,6 +14,7 @@ use crate::pg::error::notice;
 use crate::pg::shared::with_board;
 use crate::pg::{process, role, sql, transaction};
 use crate::worker;
+use crate::worker::board::{Board, Progress};
 
 const FIRST_NOTICE: Nanos = 2 * SECOND;
 const NOTICE_EVERY: Nanos = 5 * SECOND;
@@ -38,12 +39,40 @@ fn queue_note() -> Option<String> {
 
 #[pg_extern(sql = false)]
 fn progress(job: Option<i64>) -> Option<String> {
-    let slot = with_board(|board| {
-        board.slots_of(process::database()).find(|slot| slot.job != 0 && Some(slot.job) == job).copied()
-    })?;
-    let may_see = "SELECT pg_has_role($1::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE')";
-    call(|| role::with_system_path(|| sql::value::<bool>(may_see, &[&slot.owner])))
-        .then(|| slot.progress.describe(process::now()))
+    #[derive(Deserialize)]
+    struct Committed {
+        rows_read: u64,
+        milliseconds: i64,
+        chunks: u64,
+        chunks_done: u64,
+    }
+    // Through the views, so that a role learns only of jobs that it can see.
+    let committed = "SELECT j.rows_read, (1000 * extract(epoch FROM clock_timestamp() - j.started_at))::bigint AS milliseconds, c.*
+                     FROM inflow.jobs j,
+                          (SELECT count(*) AS chunks, count(*) FILTER (WHERE state = 'succeeded') AS chunks_done FROM inflow.chunks WHERE job = $1::bigint) c
+                     WHERE j.id = $1::bigint AND j.state = 'running'";
+    let committed: Committed = call(|| role::with_system_path(|| sql::rows(committed, &[&job]))).pop()?;
+    let held = |board: &mut Board| {
+        board.slots_of(process::database()).filter(|slot| Some(slot.job) == job).map(|slot| slot.progress).collect()
+    };
+    let live: Vec<Progress> = with_board(held);
+    let rows: u64 = live.iter().map(|progress| progress.rows).sum();
+    if committed.chunks == 0 {
+        let progress = live.first()?;
+        let share = (progress.expected_rows > rows).then(|| rows as f64 / progress.expected_rows as f64);
+        return Some(describe(rows, process::now() - progress.began, share));
+    }
+    let Committed { rows_read, milliseconds, chunks, chunks_done } = committed;
+    let share = chunks_done as f64 / chunks as f64;
+    Some(format!("{chunks_done} of {chunks} chunks, {}", describe(rows_read + rows, milliseconds, Some(share))))
+}
+
+fn describe(rows: u64, milliseconds: i64, share: Option<f64>) -> String {
+    let seconds = milliseconds.max(1) as f64 / 1000.0;
+    let ahead = share
+        .filter(|&share| share > 0.0)
+        .map(|share| format!(", about {:.0}% done and {:.0} s left", share * 100.0, seconds * (1.0 - share) / share));
+    format!("{rows} rows read, {:.0} a second{}", rows as f64 / seconds, ahead.unwrap_or_default())
 }
 
 #[derive(Deserialize)]
@@ -63,7 +92,9 @@ fn poll(jobs: Option<Vec<Option<i64>>>, began: Option<pgrx::AnyElement>, timeout
         let began = role::with_settings(&crate::target::cast::SETTINGS, || began.as_ref().map(crate::pg::value::text));
         let endings = with_board(|board| board.endings);
         // Through the view, so that a role can wait only for what it can see.
-        let tally = "SELECT count(*) FILTER (WHERE j.state IN ('queued', 'running')) AS open, min(wanted) FILTER (WHERE j.id IS NULL) AS unknown,
+        let tally = "SELECT count(*) FILTER (WHERE j.state IN ('queued', 'running'))
+                              + (SELECT count(*) FROM inflow.jobs WHERE parent = ANY ($1::bigint[]) AND state IN ('queued', 'running')) AS open,
+                            min(wanted) FILTER (WHERE j.id IS NULL) AS unknown,
                             coalesce(1e6 * extract(epoch FROM clock_timestamp() - $2::timestamptz), 0)::bigint AS waited
                      FROM unnest($1::bigint[]) wanted
                      LEFT JOIN (SELECT id, state FROM inflow.jobs WHERE id = ANY ($1::bigint[])) j ON j.id = wanted";
@@ -95,6 +126,8 @@ fn poll(jobs: Option<Vec<Option<i64>>>, began: Option<pgrx::AnyElement>, timeout
             report(&jobs, open)?;
         }
         let until = process::now() + left.map_or(POLL, |left| (left / 1_000_000 + 1).min(POLL.into()) as i64);
+        // With many jobs to go, a look after each would cost more than it could save.
+        process::sleep(GLANCE * (open.min(100) as u32 - 1));
         while process::now() < until && with_board(|board| board.endings) == endings {
             process::sleep(GLANCE);
         }
@@ -106,10 +139,11 @@ fn report(jobs: &Vec<i64>, open: u64) -> Result<()> {
     let lines = "SELECT format('%s: %s', stream, CASE WHEN state = 'running' THEN coalesce(inflow._progress(id), 'running')
                                                       WHEN error IS NOT NULL THEN 'will try again, after: ' || error
                                                       ELSE coalesce(hint, 'queued') END)
-                 FROM inflow.jobs WHERE id = ANY ($1::bigint[]) AND state IN ('queued', 'running') ORDER BY state DESC, id LIMIT 4";
+                 FROM inflow.jobs WHERE (id = ANY ($1::bigint[]) OR parent = ANY ($1::bigint[])) AND state IN ('queued', 'running')
+                 ORDER BY state DESC, id LIMIT 4";
     let lines: Vec<String> = role::with_system_path(|| sql::column(lines, &[jobs]))?;
     let done = if jobs.len() > 1 {
-        format!("{} of {} jobs done; ", jobs.len() as u64 - open, jobs.len())
+        format!("{} of {} jobs done; ", (jobs.len() as u64).saturating_sub(open), jobs.len())
     } else {
         String::new()
     };

@@ -3,25 +3,27 @@
 //! Only this module raises its rights, and only for one fixed statement at a time, with bound values and
 //! the system's `search_path`. Users' SQL, triggers and COMMIT all run outside that scope.
 //!
-//! A stream's rows are locked in the order `_streams`, `_states`, `_jobs`, so that no two callers deadlock.
+//! A stream's rows are locked in the order `_streams`, `_states`, `_jobs`, `_chunks`, so that no two callers deadlock.
 
+pub mod attempt;
 pub mod job;
 pub mod queue;
 pub mod source;
 pub mod stream;
+pub mod wildcard;
 
 use inflow_engine::{Code, Error, Result};
 use serde::de::DeserializeOwned;
 
 use crate::pg::role::{SUPERUSER, as_role};
-use crate::pg::sql::{self, Arg};
+use crate::pg::sql::{self, Arg, Kept};
 
 fn execute(statement: &'static str, args: &[&dyn Arg]) -> u64 {
-    as_role(SUPERUSER, || sql::execute(statement, args))
+    as_role(SUPERUSER, || sql::execute(Kept(statement), args))
 }
 
 fn rows<T: DeserializeOwned>(statement: &'static str, args: &[&dyn Arg]) -> Result<Vec<T>> {
-    as_role(SUPERUSER, || sql::rows(statement, args))
+    as_role(SUPERUSER, || sql::rows(Kept(statement), args))
 }
 
 fn row<T: DeserializeOwned>(statement: &'static str, args: &[&dyn Arg]) -> Result<Option<T>> {
@@ -29,7 +31,7 @@ fn row<T: DeserializeOwned>(statement: &'static str, args: &[&dyn Arg]) -> Resul
 }
 
 fn column<T: DeserializeOwned>(statement: &'static str, args: &[&dyn Arg]) -> Result<Vec<T>> {
-    as_role(SUPERUSER, || sql::column(statement, args))
+    as_role(SUPERUSER, || sql::column(Kept(statement), args))
 }
 
 /// Whether the extension is in this database. An error if its SQL is of another version than this library.

@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use inflow_engine::queue::{Entry, SourceLoad};
+use inflow_engine::schedule::Schedule;
 use inflow_engine::{Code, Error, Result};
 use serde::Deserialize;
 
-use super::job::Attempt;
-use crate::pg::{process, role};
+use super::attempt::Attempt;
+use crate::pg::sql::Json;
+use crate::pg::{process, role, value};
+use crate::settings;
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Outlook {
     pub has_streams: bool,
     pub has_open_jobs: bool,
+    /// Jobs that have run past their time limit, each with its stream.
+    pub overdue: Vec<(i64, i64)>,
     /// Milliseconds until a schedule is due, which may be past.
     pub next_schedule: Option<i64>,
     /// Milliseconds until a job that is waiting to try again may.
@@ -23,9 +28,10 @@ pub fn outlook() -> Result<Outlook> {
     let outlook = super::row(
         "SELECT EXISTS (SELECT FROM inflow._activations WHERE database = $1::oid) AS has_streams,
                 count(*) > 0 AS has_open_jobs,
+                coalesce(json_agg(json_build_array(j.id, j.stream)) FILTER (WHERE j.deadline < now()), '[]') AS overdue,
                 ceil(1000 * extract(epoch FROM min(j.run_at) FILTER (WHERE j.run_at > now()) - now()))::bigint AS next_retry,
                 (SELECT ceil(1000 * extract(epoch FROM s.next_run - now()))::bigint FROM inflow._streams s
-                 WHERE s.next_run IS NOT NULL AND NOT s.paused
+                 WHERE s.next_run IS NOT NULL AND NOT s.paused AND NOT s.missing
                    AND (SELECT database FROM inflow._activations WHERE stream = s.id) = $1::oid
                  ORDER BY s.next_run LIMIT 1) AS next_schedule
          FROM inflow._jobs j JOIN inflow._activations a ON a.stream = j.stream AND a.database = $1::oid
@@ -37,20 +43,36 @@ pub fn outlook() -> Result<Outlook> {
 
 /// Queues a sync for each stream whose time has come. One that has a job waits for it, and then runs once
 /// however many times it missed.
-pub fn enqueue_scheduled() {
-    super::execute(
-        "WITH due AS (
-             SELECT s.id FROM inflow._streams s JOIN inflow._activations a ON a.stream = s.id AND a.database = $1::oid
-             WHERE s.next_run <= now() AND NOT s.paused
-               AND NOT EXISTS (SELECT FROM inflow._jobs j WHERE j.stream = s.id AND j.state IN ('queued', 'running'))
-             FOR NO KEY UPDATE OF s SKIP LOCKED),
-         moved AS (
-             UPDATE inflow._streams s
-             SET next_run = CASE WHEN s.next_run + s.schedule > now() THEN s.next_run ELSE now() END + s.schedule
-             FROM due WHERE s.id = due.id RETURNING s.id)
-         INSERT INTO inflow._jobs (stream) SELECT id FROM moved ORDER BY id",
+pub fn enqueue_scheduled() -> Result<()> {
+    #[derive(Deserialize)]
+    struct Due {
+        id: i64,
+        schedule: String,
+        due: i64,
+    }
+    let due: Vec<Due> = super::rows(
+        "SELECT s.id, s.options ->> 'schedule' AS schedule, (1e6 * extract(epoch FROM s.next_run))::bigint AS due
+         FROM inflow._streams s JOIN inflow._activations a ON a.stream = s.id AND a.database = $1::oid
+         WHERE s.next_run <= now() AND NOT s.paused AND NOT s.missing
+           AND NOT EXISTS (SELECT FROM inflow._jobs j WHERE j.stream = s.id AND j.kind = s.kind AND j.state IN ('queued', 'running'))
+         FOR NO KEY UPDATE OF s SKIP LOCKED",
         &[&process::database()],
-    );
+    )?;
+    let next = |Due { id, schedule, due }: Due| {
+        let schedule = Schedule::parse(&schedule, value::parse_interval).ok();
+        (id, schedule.and_then(|schedule| schedule.next(due, process::wall_clock(), settings::time_zone())))
+    };
+    let next: Vec<(i64, Option<i64>)> = due.into_iter().map(next).collect();
+    if !next.is_empty() {
+        super::execute(
+            "WITH moved AS (
+                 UPDATE inflow._streams s SET next_run = 'epoch'::timestamptz + (due ->> 1)::bigint * interval '1 microsecond'
+                 FROM jsonb_array_elements($1::jsonb) due WHERE s.id = (due ->> 0)::bigint RETURNING s.id, s.kind)
+             INSERT INTO inflow._jobs (stream, kind) SELECT id, kind FROM moved ORDER BY id",
+            &[&Json(next)],
+        );
+    }
+    Ok(())
 }
 
 #[derive(Debug, Deserialize)]
@@ -58,36 +80,48 @@ pub struct Open {
     #[serde(flatten)]
     pub entry: Entry,
     pub owner: u32,
-    pub attempt: i32,
-    pub running: bool,
+    /// The attempt's number, if it is running.
+    pub running: Option<i32>,
+    pub chunk: i32,
 }
 
-/// The running jobs, and the oldest few that are due for each source, oldest first.
-pub fn open_jobs(busy_streams: &Vec<i64>, each: usize) -> Result<Vec<Open>> {
+/// What is running, and for each source the oldest few jobs that have something due, oldest first.
+pub fn open_work(each: usize) -> Result<Vec<Open>> {
     super::rows(
-        "SELECT job, stream, source, owner, attempt, running FROM (
-             SELECT j.id AS job, j.stream, s.source, s.owner::oid, j.attempt, j.state = 'running' AS running, j.run_at,
-                    row_number() OVER (PARTITION BY s.source, j.state ORDER BY j.run_at, j.id) AS place
+        "WITH open AS (
+             SELECT j.id AS job, j.stream, s.source, s.owner::oid, j.state, j.attempt, j.run_at,
+                    CASE WHEN j.prepared THEN j.threads WHEN j.threads IS NOT NULL THEN 1 END AS threads
              FROM inflow._jobs j JOIN inflow._streams s ON s.id = j.stream
              JOIN inflow._activations a ON a.stream = j.stream AND a.database = $1::oid
-             WHERE j.state IN ('queued', 'running')
-               AND (j.state = 'running' OR (j.run_at <= clock_timestamp() AND j.stream <> ALL ($2::bigint[])))
-         ) open WHERE running OR place <= $3::bigint ORDER BY run_at, job",
-        &[&process::database(), busy_streams, &each],
+             WHERE j.state IN ('queued', 'running')),
+         due AS (
+             SELECT DISTINCT ON (stream) * FROM open
+             WHERE CASE WHEN threads IS NULL THEN state = 'queued' AND run_at <= clock_timestamp()
+                        ELSE EXISTS (SELECT FROM inflow._chunks c WHERE c.job = open.job AND c.state = 'queued' AND c.run_at <= clock_timestamp()) END
+             ORDER BY stream, run_at, job)
+         SELECT job, stream, source, owner, threads, attempt AS running, 0 AS chunk, run_at FROM open WHERE state = 'running' AND threads IS NULL
+         UNION ALL
+         SELECT o.job, stream, source, owner, threads, c.attempt, c.number, o.run_at
+         FROM open o JOIN inflow._chunks c ON c.job = o.job AND c.state = 'running' WHERE threads IS NOT NULL
+         UNION ALL
+         SELECT job, stream, source, owner, threads, NULL, 0, run_at
+         FROM (SELECT *, row_number() OVER (PARTITION BY source ORDER BY run_at, job) AS place FROM due) due WHERE place <= $2::bigint
+         ORDER BY run_at, job",
+        &[&process::database(), &each],
     )
 }
 
-/// Those of `jobs` that no worker should be on, since they were cancelled or dropped.
+/// Those of `jobs` that no worker should be on, since they were cancelled, timed out or dropped.
 pub fn unwanted(jobs: &Vec<i64>) -> Result<Vec<i64>> {
     super::column(
-        "SELECT job FROM unnest($1::bigint[]) job LEFT JOIN inflow._jobs j ON j.id = job WHERE j.state IS NULL OR j.state = 'cancelled'",
+        "SELECT job FROM unnest($1::bigint[]) job LEFT JOIN inflow._jobs j ON j.id = job WHERE j.state IS NULL OR j.state IN ('cancelled', 'failed')",
         &[jobs],
     )
 }
 
 pub fn sources() -> Result<Vec<SourceLoad>> {
     super::rows(
-        "SELECT s.source AS name, coalesce(bool_or(t.last_error_code = '08001' AND EXISTS (
+        "SELECT s.source AS name, count(*) AS streams, coalesce(bool_or(t.last_error_code = '08001' AND EXISTS (
                     SELECT FROM inflow._jobs j WHERE j.stream = s.id AND j.state IN ('queued', 'running'))), false) AS unreachable,
                 (SELECT substring(option_value FROM '^[1-9][0-9]{0,3}$')::integer FROM pg_foreign_server, pg_options_to_table(srvoptions)
                  WHERE srvname = s.source AND option_name = 'max_connections') AS max_connections
@@ -96,14 +130,27 @@ pub fn sources() -> Result<Vec<SourceLoad>> {
     )
 }
 
-/// Marks a job as running, unless it has just been cancelled or someone has it locked.
+/// Marks a job, or its next chunk, as running, unless it has just been cancelled or someone has it locked.
+/// A backfill then goes to the back of the queue, so that it takes turns with other work.
 pub fn claim(job: i64) -> Result<Option<Attempt>> {
+    let lock = "SELECT FROM inflow._jobs WHERE id = $1::bigint AND (state = 'queued' OR (state = 'running' AND threads IS NOT NULL))
+                FOR NO KEY UPDATE SKIP LOCKED";
+    if super::execute(lock, &[&job]) == 0 {
+        return Ok(None);
+    }
     super::row(
-        "UPDATE inflow._jobs j
-         SET state = 'running', attempt = attempt + 1, started_at = coalesce(started_at, clock_timestamp()),
+        "WITH chunk AS (
+             UPDATE inflow._chunks SET state = 'running', attempt = attempt + 1, started_at = clock_timestamp()
+             WHERE job = $1::bigint AND number = (
+                 SELECT number FROM inflow._chunks WHERE job = $1::bigint AND state = 'queued' AND run_at <= clock_timestamp() ORDER BY number LIMIT 1)
+             RETURNING number, attempt)
+         UPDATE inflow._jobs j
+         SET state = 'running', attempt = attempt + (state = 'queued')::integer, run_at = clock_timestamp(),
+             started_at = coalesce(started_at, clock_timestamp()),
+             deadline = coalesce(deadline, clock_timestamp() + (SELECT timeout FROM inflow._streams WHERE id = j.stream)),
              cursor_before = CASE WHEN attempt = 0 THEN (SELECT cursor FROM inflow._states WHERE stream = j.stream) ELSE cursor_before END
-         WHERE id = (SELECT id FROM inflow._jobs WHERE id = $1::bigint AND state = 'queued' FOR NO KEY UPDATE SKIP LOCKED)
-         RETURNING id AS job, stream, attempt AS number",
+         WHERE id = $1::bigint AND (threads IS NULL OR EXISTS (TABLE chunk))
+         RETURNING id AS job, stream, coalesce((SELECT number FROM chunk), 0) AS chunk, coalesce((SELECT attempt FROM chunk), attempt) AS number",
         &[&job],
     )
 }

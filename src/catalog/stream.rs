@@ -1,25 +1,56 @@
 //! Streams and their checkpoints, as the calls change them.
 
+use std::collections::HashSet;
+
 use inflow_engine::definition::{self, Definition, Stream};
 use inflow_engine::name::TableName;
 use inflow_engine::options::{Options, StreamOptions};
 use inflow_engine::selector::{self, Candidate};
 use inflow_engine::state::State;
 use inflow_engine::{Code, Error, Result};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::pg::sql::Json;
 use crate::pg::{process, role, value};
+use crate::settings;
 
-/// A stream as it is stored.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Record {
+/// A stream or a wildcard, as it was asked for.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Entry {
     pub id: i64,
     pub name: String,
     pub owner: u32,
     pub source: String,
     pub object: String,
     pub options: Options,
+    pub paused: bool,
+    pub is_wildcard: bool,
+    /// A wildcard's schema for targets that name none.
+    pub home: Option<String>,
+    /// The wildcard that made it. The fields below are for such a stream.
+    pub parent: Option<i64>,
+    /// Its own patches, which outlast the wildcard's.
+    pub overrides: Options,
+    /// What it goes without, of the wildcard's options.
+    pub notes: Vec<String>,
+    /// It has to be defined before it can run.
+    pub pending: bool,
+    pub missing: bool,
+}
+
+impl Entry {
+    pub fn parsed(&self) -> Result<StreamOptions> {
+        Ok(StreamOptions {
+            inherited: self.parent.is_some(),
+            ..StreamOptions::parse(&self.options, value::parse_interval)?
+        })
+    }
+}
+
+/// A stream that is no wildcard, with its checkpoint.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Record {
+    pub entry: Entry,
     pub definition: Definition,
     pub version: String,
     pub state: State,
@@ -29,8 +60,12 @@ pub struct Record {
 
 impl Record {
     pub fn stream(&self) -> Result<Stream> {
-        let options = StreamOptions::parse(&self.options, value::parse_interval)?;
-        Ok(Stream { object: definition::object(&self.object, &options)?, options, definition: self.definition.clone() })
+        let options = self.entry.parsed()?;
+        Ok(Stream {
+            object: definition::object(&self.entry.object, &options)?,
+            options,
+            definition: self.definition.clone(),
+        })
     }
 }
 
@@ -39,54 +74,97 @@ pub struct Summary {
     pub id: i64,
     pub name: String,
     pub source: String,
+    pub parent: Option<i64>,
+    pub is_wildcard: bool,
     pub paused: bool,
     pub activated: bool,
+    pub missing: bool,
+    /// Its table is gone, or it is a backfill that has succeeded.
+    pub is_spent: bool,
     /// The selector gave its very name.
     #[serde(default)]
     pub named: bool,
+    /// Its wildcard was selected too.
+    #[serde(default)]
+    pub inherits: bool,
+}
+
+/// How to read a wildcard's own name, which looks like a glob.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// As the wildcard and its streams, and no others: for calls that change or drop.
+    Exact,
+    /// Also as a glob, which takes in the streams that were added by name in place of its own.
+    Wide,
 }
 
 /// The caller's streams that `selector` matches, in the order in which they must be locked.
-pub fn select(selector: &str, missing_ok: bool) -> Result<Vec<Summary>> {
-    let own: Vec<Summary> = super::rows(
-        "SELECT s.id, s.name, s.source, s.paused, a.stream IS NOT NULL AS activated
+pub fn select(selector: &str, reach: Reach, missing_ok: bool) -> Result<Vec<Summary>> {
+    let mut own: Vec<Summary> = super::rows(
+        "SELECT s.id, s.name, s.source, s.parent, s.is_wildcard, s.paused, s.missing, a.stream IS NOT NULL AS activated,
+                s.missing OR (s.kind = 'backfill' AND EXISTS (
+                    SELECT FROM inflow._states t WHERE t.stream = s.id AND t.last_success IS NOT NULL)) AS is_spent
          FROM inflow._streams s LEFT JOIN inflow._activations a ON a.stream = s.id AND a.database = $2::oid
          WHERE pg_has_role($1::oid, s.owner, 'USAGE')
-           AND (s.name = $3 OR NOT EXISTS (SELECT FROM inflow._streams WHERE name = $3))
+           AND (s.name = $3 OR NOT EXISTS (SELECT FROM inflow._streams WHERE name = $3 AND NOT is_wildcard))
          ORDER BY s.id",
         &[&role::current(), &process::database(), &selector],
     )?;
+    let is_glob = |stream: &Summary| reach == Reach::Wide && stream.is_wildcard && stream.name.contains(['*', '?']);
     let candidates: Vec<Candidate<'_>> =
-        own.iter().map(|stream| Candidate { name: &stream.name, source: &stream.source }).collect();
-    let mut selected = selector::select(selector, &candidates, missing_ok)?.into_iter().peekable();
-    let keep = |(index, stream): (usize, Summary)| {
-        Some(Summary { named: selected.next_if(|s| s.index == index)?.named, ..stream })
-    };
-    Ok(own.into_iter().enumerate().filter_map(keep).collect())
+        own.iter().map(|s| Candidate { name: &s.name, source: &s.source, is_glob: is_glob(s) }).collect();
+    let mut chosen = HashSet::new();
+    for selected in selector::select(selector, &candidates, missing_ok)? {
+        own[selected.index].named = selected.named;
+        chosen.insert(own[selected.index].id);
+    }
+    own.iter_mut().for_each(|stream| stream.inherits = stream.parent.is_some_and(|parent| chosen.contains(&parent)));
+    own.retain(|stream| stream.inherits || chosen.contains(&stream.id));
+    Ok(own)
+}
+
+fn dropped() -> Error {
+    Error::new(Code::UNKNOWN_OBJECT, "the stream has just been dropped").hint("inflow.streams lists those that remain.")
+}
+
+pub fn entry(id: i64) -> Result<Entry> {
+    let statement = "SELECT to_jsonb(s) || jsonb_build_object('owner', s.owner::oid::bigint) FROM inflow._streams s WHERE id = $1::bigint";
+    super::column(statement, &[&id])?.pop().ok_or_else(dropped)
 }
 
 pub fn get(id: i64) -> Result<Record> {
     let record = super::row(
-        "SELECT s.id, s.name, s.owner::oid, s.source, s.object, s.options, s.definition, t.version, t.state, t.target::oid AS known_table
-         FROM inflow._streams s JOIN inflow._states t ON t.stream = s.id WHERE s.id = $1::bigint",
+        "SELECT to_jsonb(s) || jsonb_build_object('owner', s.owner::oid::bigint) AS entry, s.definition, t.version, t.state,
+                t.target::oid AS known_table
+         FROM inflow._streams s JOIN inflow._states t ON t.stream = s.id WHERE s.id = $1::bigint AND NOT s.is_wildcard",
         &[&id],
     )?;
-    record.ok_or_else(|| {
-        Error::new(Code::UNKNOWN_OBJECT, "the stream has just been dropped")
-            .hint("inflow.streams lists those that remain.")
-    })
+    record.ok_or_else(dropped)
 }
 
-/// As `get`, and until this transaction ends nothing else can change the stream or its checkpoint.
-pub fn lock(id: i64) -> Result<Record> {
-    lock_options(id)?;
-    super::execute("SELECT FROM inflow._states WHERE stream = $1::bigint FOR NO KEY UPDATE", &[&id]);
-    get(id)
+/// As `get`, for a call that needs the stream's mode and keys.
+pub fn defined(id: i64) -> Result<Record> {
+    let record = get(id)?;
+    if record.entry.pending {
+        return Err(Error::new(
+            Code::WRONG_STATE,
+            format!("stream \"{}\" has not been defined from its table yet", record.entry.name),
+        )
+        .hint("inflow.status says why. Its next sync tries again."));
+    }
+    Ok(record)
 }
 
-/// As `get`, and until this transaction ends nothing else can change the stream's options. Its job goes on.
-pub fn lock_options(id: i64) -> Result<Record> {
+/// Until this transaction ends nothing else can change the stream's options. Its job goes on.
+pub fn lock_entry(id: i64) -> Result<Entry> {
     super::execute("SELECT FROM inflow._streams WHERE id = $1::bigint FOR NO KEY UPDATE", &[&id]);
+    entry(id)
+}
+
+/// Until this transaction ends nothing else can change the stream or its checkpoint.
+pub fn lock(id: i64) -> Result<Record> {
+    super::execute("SELECT FROM inflow._streams WHERE id = $1::bigint FOR NO KEY UPDATE", &[&id]);
+    super::execute("SELECT FROM inflow._states WHERE stream = $1::bigint FOR NO KEY UPDATE", &[&id]);
     get(id)
 }
 
@@ -96,13 +174,14 @@ pub struct Rival {
     pub id: i64,
     pub name: String,
     pub is_own: bool,
+    pub has_target: bool,
 }
 
-pub fn rivals(name: &str, target: &TableName) -> Result<Vec<Rival>> {
+pub fn rivals(name: &str, target: Option<&TableName>) -> Result<Vec<Rival>> {
     super::rows(
-        "SELECT id, name, pg_has_role($3::oid, owner, 'USAGE') AS is_own FROM inflow._streams
-         WHERE name = $1 OR definition -> 'target' = $2::jsonb",
-        &[&name, &Json(target), &role::current()],
+        "SELECT id, name, pg_has_role($3::oid, owner, 'USAGE') AS is_own, (definition -> 'target' = $2::jsonb) IS TRUE AS has_target
+         FROM inflow._streams WHERE name = $1 OR definition -> 'target' = $2::jsonb",
+        &[&name, &target.map(Json), &role::current()],
     )
 }
 
@@ -111,39 +190,59 @@ pub fn of_source(source: &str) -> Result<Vec<i64>> {
     super::column("SELECT id FROM inflow._streams WHERE source = $1 ORDER BY id", &[&source])
 }
 
-/// Makes room for a stream, which `save` then fills in.
-pub fn insert(record: &Record) -> Result<i64> {
-    let ids = super::column(
-        "WITH s AS (INSERT INTO inflow._streams (name, owner, source, object, options, definition)
-                    VALUES ($1, $2::oid, '', '', '{}', $3::jsonb) RETURNING id),
-              a AS (INSERT INTO inflow._activations SELECT id, $4::oid FROM s)
-         INSERT INTO inflow._states (stream, state) SELECT id, '{}' FROM s RETURNING stream",
-        &[&record.name, &record.owner, &Json(&record.definition), &process::database()],
-    )?;
-    ids.into_iter().next().ok_or_else(|| Error::internal("the stream was not inserted"))
-}
-
-/// Stores a stream's configuration. A new or changed schedule is due at once.
-pub fn save(record: &Record) {
+/// Stores a stream, as a new one if its id is 0, and gives its id. A new or changed schedule starts from now.
+/// A `definition` that is JSON's null leaves the stored one, and a wildcard has none.
+pub fn save(entry: &Entry, definition: &impl Serialize) -> Result<i64> {
+    let first_run =
+        entry.parsed()?.schedule.and_then(|schedule| schedule.first(process::wall_clock(), settings::time_zone()));
+    let id = match entry.id {
+        0 => super::column(
+            "WITH s AS (INSERT INTO inflow._streams (name, owner, paused) VALUES ($1, $2::oid, $3::boolean) RETURNING id),
+                  a AS (INSERT INTO inflow._activations SELECT id, $4::oid FROM s)
+             INSERT INTO inflow._states (stream) SELECT id FROM s RETURNING stream",
+            &[&entry.name, &entry.owner, &entry.paused, &process::database()],
+        )?
+        .pop()
+        .ok_or_else(dropped)?,
+        id => id,
+    };
     super::execute(
         "UPDATE inflow._streams s
-         SET name = $2, source = $3, object = $4, options = $5::jsonb, definition = $6::jsonb, schedule = new.schedule,
-             next_run = CASE WHEN new.schedule = s.schedule THEN s.next_run WHEN new.schedule IS NOT NULL THEN now() END
-         FROM (SELECT ($5::jsonb ->> 'schedule')::interval AS schedule) new WHERE s.id = $1::bigint",
-        &[&record.id, &record.name, &record.source, &record.object, &Json(&record.options), &Json(&record.definition)],
+         SET (name, source, object, options, is_wildcard, home, parent, overrides, notes, pending, missing) =
+             (e.name, e.source, e.object, e.options, e.is_wildcard, e.home, e.parent, e.overrides, e.notes, e.pending, e.missing),
+             definition = coalesce(nullif($3::jsonb, 'null'), s.definition),
+             timeout = (e.options ->> 'timeout')::interval, max_staleness = (e.options ->> 'max_staleness')::interval,
+             next_run = CASE WHEN e.options -> 'schedule' = s.options -> 'schedule' THEN s.next_run
+                             ELSE 'epoch'::timestamptz + $4::bigint * interval '1 microsecond' END
+         FROM jsonb_populate_record(NULL::inflow._streams, $2::jsonb - 'owner') e WHERE s.id = $1::bigint",
+        &[&id, &Json(entry), &Json(definition), &first_run],
     );
+    Ok(id)
 }
 
 /// Replaces the checkpoint. A job that read the old one can commit nothing more, and starts again.
 pub fn save_state(record: &Record, warnings: Option<&[String]>) -> Result<()> {
-    let cursor = record.state.cursor_text(record.stream()?.options.follows_clock);
+    let cursor = record.state.cursor_text(record.entry.parsed()?.follows_clock);
     super::execute(
         "UPDATE inflow._states
          SET version = gen_random_uuid(), state = $2::jsonb, cursor = $3, target = $4::oid, warnings = coalesce($5::jsonb, warnings)
          WHERE stream = $1::bigint",
-        &[&record.id, &Json(&record.state), &cursor, &record.known_table, &warnings.map(Json)],
+        &[&record.entry.id, &Json(&record.state), &cursor, &record.known_table, &warnings.map(Json)],
     );
     Ok(())
+}
+
+/// What `inflow.status` shows of the last attempt.
+pub(super) fn set_error(id: i64, error: Option<&Error>) {
+    super::execute(
+        "UPDATE inflow._states SET last_error = $2, last_error_code = $3, hint = $4 WHERE stream = $1::bigint",
+        &[
+            &id,
+            &error.map(|error| &error.message),
+            &error.map(|error| error.code.as_str()),
+            &error.and_then(|error| error.hint.as_ref()),
+        ],
+    );
 }
 
 pub fn pause(id: i64) {

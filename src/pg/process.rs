@@ -46,6 +46,11 @@ pub fn now() -> i64 {
     time.tv_sec * 1000 + time.tv_nsec / 1_000_000
 }
 
+/// Microseconds since 1970.
+pub fn wall_clock() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
+}
+
 pub struct Worker {
     /// Its `backend_type`.
     pub kind: &'static str,

@@ -1,6 +1,8 @@
 //! Running SQL. Every argument is bound as text, for the statement to cast; rows come back through serde.
 
-use std::ffi::c_char;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::{CString, c_char};
 
 use inflow_engine::{Error, Result};
 use pgrx::{IntoDatum, pg_sys};
@@ -61,24 +63,47 @@ impl<T: Serialize> Arg for Json<T> {
     }
 }
 
+pub trait Statement {
+    fn text(&self) -> &str;
+    const KEPT: bool = false;
+}
+
+impl<T: AsRef<str> + ?Sized> Statement for &T {
+    fn text(&self) -> &str {
+        (**self).as_ref()
+    }
+}
+
+/// A statement that runs often, whose plan is kept for the life of the process.
+pub struct Kept(pub &'static str);
+
+impl Statement for Kept {
+    fn text(&self) -> &str {
+        self.0
+    }
+    const KEPT: bool = true;
+}
+
+thread_local!(static PLANS: RefCell<HashMap<CString, pg_sys::SPIPlanPtr>> = RefCell::default());
+
 /// Runs a statement and gives the number of rows that it touched.
-pub fn execute(sql: &str, args: &[&dyn Arg]) -> u64 {
+pub fn execute(sql: impl Statement, args: &[&dyn Arg]) -> u64 {
     run(sql, args).0
 }
 
 /// Each row as a struct whose fields are named like the columns.
-pub fn rows<T: DeserializeOwned>(sql: &str, args: &[&dyn Arg]) -> Result<Vec<T>> {
+pub fn rows<T: DeserializeOwned>(sql: impl Statement, args: &[&dyn Arg]) -> Result<Vec<T>> {
     run(sql, args).1.into_iter().map(|row| decode(row.into_iter().collect())).collect()
 }
 
 /// The first column of each row.
-pub fn column<T: DeserializeOwned>(sql: &str, args: &[&dyn Arg]) -> Result<Vec<T>> {
+pub fn column<T: DeserializeOwned>(sql: impl Statement, args: &[&dyn Arg]) -> Result<Vec<T>> {
     run(sql, args).1.into_iter().map(|row| decode(row.into_iter().next().unwrap_or_default().1)).collect()
 }
 
 /// The first column of a statement that always gives a row.
-pub fn value<T: DeserializeOwned>(sql: &str, args: &[&dyn Arg]) -> Result<T> {
-    column(sql, args)?.into_iter().next().ok_or_else(|| Error::internal(format!("no row from {sql}")))
+pub fn value<T: DeserializeOwned>(sql: impl Statement, args: &[&dyn Arg]) -> Result<T> {
+    column(sql, args)?.into_iter().next().ok_or_else(|| Error::internal("a statement gave no row"))
 }
 
 fn decode<T: DeserializeOwned>(value: Value) -> Result<T> {
@@ -87,8 +112,8 @@ fn decode<T: DeserializeOwned>(value: Value) -> Result<T> {
 
 type Row = Vec<(String, Value)>;
 
-fn run(sql: &str, args: &[&dyn Arg]) -> (u64, Vec<Row>) {
-    let sql = c_string(sql);
+fn run<S: Statement>(sql: S, args: &[&dyn Arg]) -> (u64, Vec<Row>) {
+    let sql = c_string(sql.text());
     // SAFETY: the caller is in a transaction. The three arrays have one entry an argument and outlive the call, and
     // the result is copied before SPI_finish frees it. After an ERROR, the abort closes SPI and pops the snapshot.
     unsafe {
@@ -100,15 +125,14 @@ fn run(sql: &str, args: &[&dyn Arg]) -> (u64, Vec<Row>) {
             .map(|text| text.into_datum().map_or((0.into(), b'n' as c_char), |datum| (datum, b' ' as c_char)))
             .unzip();
         let mut types = vec![pg_sys::TEXTOID; args.len()];
-        let status = pg_sys::SPI_execute_with_args(
-            sql.as_ptr(),
-            args.len() as _,
-            types.as_mut_ptr(),
-            values.as_mut_ptr(),
-            nulls.as_ptr(),
-            false,
-            0,
-        );
+        let plan = PLANS.with_borrow(|plans| plans.get(&sql).copied()).unwrap_or_else(|| {
+            let plan = pg_sys::SPI_prepare(sql.as_ptr(), args.len() as _, types.as_mut_ptr());
+            if S::KEPT && pg_sys::SPI_keepplan(plan) == 0 {
+                PLANS.with_borrow_mut(|plans| plans.insert(sql.clone(), plan));
+            }
+            plan
+        });
+        let status = pg_sys::SPI_execute_plan(plan, values.as_mut_ptr(), nulls.as_ptr(), false, 0);
         assert!(status >= 0, "SPI refused a statement with status {status}");
 
         let (count, table) = (pg_sys::SPI_processed, pg_sys::SPI_tuptable);

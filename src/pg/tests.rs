@@ -11,7 +11,9 @@ mod tests {
 
     #[pg_test]
     fn an_error_inside_an_elevated_scope_ends_the_scope() {
-        sql::execute("CREATE ROLE ordinary; SET LOCAL ROLE ordinary; SET LOCAL search_path = mine", &[]);
+        for statement in ["CREATE ROLE ordinary", "SET LOCAL ROLE ordinary", "SET LOCAL search_path = mine"] {
+            sql::execute(statement, &[]);
+        }
         let failed = transaction::attempt(|| Ok(role::as_role(role::SUPERUSER, || sql::execute("SELECT 1 / 0", &[]))));
         assert_eq!(failed.unwrap_err().code, Code(*b"22012"));
         let after: String = sql::value("SELECT current_user || ' ' || current_setting('search_path')", &[]).unwrap();
@@ -36,7 +38,10 @@ mod tests {
 
     #[pg_test]
     fn intervals_and_types_are_read_as_the_server_reads_them() {
-        assert_eq!(value::parse_interval("1 month 5 min"), Some(30 * DAY + 5 * MINUTE));
+        assert_eq!(
+            value::parse_interval("1 month 1 day 5 min").map(|i| (i.months, i.nanos)),
+            Some((1, DAY + 5 * MINUTE))
+        );
         assert_eq!(value::parse_interval("soon"), None);
         assert_eq!(value::canonical_type("VARCHAR(5)").unwrap(), "character varying(5)");
         assert_eq!(value::canonical_type("int); DROP TABLE t; --").unwrap_err().code, Code::SYNTAX);

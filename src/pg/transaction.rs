@@ -25,6 +25,12 @@ pub fn commit() {
     }
 }
 
+/// Commits without waiting for the disk. For work that the next ordinary commit will flush with its own.
+pub fn commit_lazily() {
+    super::sql::execute("SET LOCAL synchronous_commit = off", &[]);
+    commit();
+}
+
 /// Runs `work`, which may begin and commit transactions, and aborts the one that it is in if it fails.
 pub fn recover<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch(work);

@@ -1,9 +1,12 @@
 //! PostgreSQL's own parsers and printers for values and types.
 
-use inflow_engine::key::Nanos;
+use std::ffi::{CStr, CString, c_char, c_void};
+
+use inflow_engine::key::{DAY, Nanos};
+use inflow_engine::options::{self, Zone};
 use inflow_engine::{Code, Error, Result};
 use pgrx::datum::Interval;
-use pgrx::{AnyElement, FromDatum, pg_sys};
+use pgrx::{AnyElement, FromDatum, GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 
 use super::error::catch;
 use super::{c_string, owned, version};
@@ -48,13 +51,49 @@ pub fn binary_to_text(bytes: &[u8], type_name: &str) -> String {
     }
 }
 
-/// The length of an interval, a month being 30 days. `None` if the text is not one.
-pub fn parse_interval(text: &str) -> Option<Nanos> {
+/// `None` if the text is no interval.
+pub fn parse_interval(text: &str) -> Option<options::Interval> {
     let text = c_string(text);
     let args = [Some(text.as_ptr().into()), Some(pg_sys::InvalidOid.into()), Some((-1i32).into())];
     // SAFETY: the arguments that every input function takes. It holds no resource, so its ERROR needs no abort.
     let interval = catch(|| Ok(unsafe { pgrx::direct_function_call::<Interval>(pg_sys::interval_in, &args) }));
-    Some(interval.ok()??.as_micros() * 1000)
+    let interval = interval.ok()??;
+    Some(options::Interval {
+        months: interval.months(),
+        nanos: Nanos::from(interval.days()) * DAY + Nanos::from(interval.micros()) * 1000,
+    })
+}
+
+/// Defines a setting that takes only the name of a time zone, or an offset.
+pub fn define_zone_setting(
+    name: &'static CStr,
+    description: &'static CStr,
+    setting: &'static GucSetting<Option<CString>>,
+) {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn check(
+        value: *mut *mut c_char,
+        _extra: *mut *mut c_void,
+        _source: pg_sys::GucSource::Type,
+    ) -> bool {
+        // SAFETY: the server passes the place of the new value, which is a C string or null.
+        unsafe { owned(*value) }.is_some_and(|name| Zone::parse(&name).is_some())
+    }
+    let (context, flags) = (GucContext::Suset, GucFlags::default());
+    // SAFETY: the hook is guarded, and changes nothing.
+    unsafe {
+        GucRegistry::define_string_guc_with_hooks(
+            name,
+            description,
+            c"",
+            setting,
+            context,
+            flags,
+            Some(check),
+            None,
+            None,
+        )
+    };
 }
 
 /// A type as a user wrote it, spelt so that it means the same under any `search_path`.

@@ -50,14 +50,15 @@ const LOOK: &str = "
 
 pub fn oid(target: &TableName) -> Result<Option<u32>> {
     let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1::name AND c.relname = $2::name";
-    Ok(with_system_path(|| sql::column(find, &[&target.schema, &target.name]))?.pop())
+    Ok(with_system_path(|| sql::column(sql::Kept(find), &[&target.schema, &target.name]))?.pop())
 }
 
 /// `known` is the table that the stream adopted or last wrote to. Another of the same name is taken only if
 /// the owner made it: a superuser's stream must not fire the triggers of whoever got there first.
 pub fn look(target: &TableName, owner: u32, known: Option<u32>) -> Result<Local> {
     let key_name = format!("{}_pkey", &target.name[..target.name.floor_char_boundary(LONGEST - "_pkey999".len())]);
-    let found = with_system_path(|| sql::rows::<Found>(LOOK, &[&target.schema, &target.name, &owner, &key_name]))?;
+    let found =
+        with_system_path(|| sql::rows::<Found>(sql::Kept(LOOK), &[&target.schema, &target.name, &owner, &key_name]))?;
     let Found { mut local, is_table, owned, owned_directly } =
         found.into_iter().next().ok_or_else(|| Error::internal("no row"))?;
     let Some(table) = &mut local.table else { return Ok(local) };

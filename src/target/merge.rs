@@ -18,6 +18,8 @@ pub struct Merge<'a> {
     /// A row without an update key is not to replace one that has one. Where keys repeat, the former is read
     /// on every run and its newer twin is not.
     pub keep_versioned: bool,
+    /// Nor is a row to replace one with a greater update key.
+    pub keep_newer: bool,
 }
 
 const LISTED: &str = "s.ctid OPERATOR(pg_catalog.=) ANY ($1::tid[])";
@@ -74,10 +76,18 @@ impl Merge<'_> {
         self.layout.stored().filter(|at| !self.layout.key.contains(at) || self.casts[*at].is_loose())
     }
 
+    fn and_not_older(&self) -> String {
+        let comparable = |at: &usize| {
+            self.layout.fields[*at].stored && self.layout.fields[*at].local_type == self.layout.fields[*at].wire_type
+        };
+        let key = self.layout.update_key.filter(|at| self.keep_newer && comparable(at));
+        key.map(|at| format!(" AND ({} OPERATOR(pg_catalog.>) s.c{at}) IS NOT TRUE", self.held(at))).unwrap_or_default()
+    }
+
     /// Whether the target's row must be given the staged one's values.
     fn differs(&self) -> String {
         let (held, read) = (list(self.changeable(), |at| self.held(at)), list(self.changeable(), |at| self.read(at)));
-        let differs = format!("pg_catalog.record_image_ne(ROW({held}), ROW({read}))");
+        let differs = format!("pg_catalog.record_image_ne(ROW({held}), ROW({read})){}", self.and_not_older());
         let Some(at) = self.layout.update_key.filter(|&at| self.keep_versioned && self.layout.fields[at].stored) else {
             return differs;
         };
@@ -104,7 +114,8 @@ impl Merge<'_> {
 
     /// Takes the staged rows' places as `$1`.
     pub fn update_listed(&self) -> Option<String> {
-        self.update_where(LISTED)
+        // Asked again, since another chunk may have changed the row since it was listed.
+        self.update_where(&format!("{LISTED}{}", self.and_not_older()))
     }
 
     /// Of the staged rows that meet `range`, the places of those that are `new` and of those that have `changed`.

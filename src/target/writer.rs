@@ -84,7 +84,8 @@ impl<'a> Writer<'a> {
                 && !(table.is_empty && self.written.has_rows)
                 && self.plan.layout.stored().all(|at| table.column(&self.plan.layout.fields[at].name).is_some())
         };
-        let table = inspect::look(target, self.record.owner, self.oid)?.table.filter(as_planned).ok_or_else(changed)?;
+        let table =
+            inspect::look(target, self.record.entry.owner, self.oid)?.table.filter(as_planned).ok_or_else(changed)?;
         Ok(self.table.insert(table).clone())
     }
 
@@ -183,6 +184,7 @@ impl<'a> Writer<'a> {
             stage: &name,
             layout,
             casts,
+            keep_newer: plan.keep_newer,
             keep_versioned: self.written.key_repeats && plan.scan.rows != Rows::All,
         };
 

@@ -9,7 +9,7 @@
 //! A process takes itself off the board as it exits. So a running job that no slot holds has lost its worker.
 //! Every field is valid as zero, which is how the board starts. Times are `process::now()`.
 
-use crate::catalog::job::Attempt;
+use crate::catalog::attempt::Attempt;
 use crate::pg::process;
 
 pub const MOST_WORKERS: usize = 64;
@@ -64,6 +64,7 @@ pub struct Slot {
     /// Zero while the worker is idle.
     pub job: i64,
     pub stream: i64,
+    pub chunk: i32,
     /// Zero while the job is only reserved.
     pub attempt: i32,
     /// Give the job back.
@@ -95,7 +96,12 @@ pub enum Reserved {
 
 impl Slot {
     pub fn attempt(&self) -> Option<Attempt> {
-        (self.attempt > 0).then_some(Attempt { job: self.job, stream: self.stream, number: self.attempt })
+        (self.attempt > 0).then_some(Attempt {
+            job: self.job,
+            stream: self.stream,
+            chunk: self.chunk,
+            number: self.attempt,
+        })
     }
 
     fn is_idle(&self) -> bool {
@@ -104,7 +110,7 @@ impl Slot {
 
     /// Makes the worker idle.
     pub fn clear(&mut self) {
-        (self.job, self.stream, self.attempt, self.stop, self.progress) = Default::default();
+        (self.job, self.stream, self.chunk, self.attempt, self.stop, self.progress) = Default::default();
     }
 }
 
@@ -247,7 +253,10 @@ impl Board {
     }
 
     pub fn stop(&mut self, database: u32, which: impl Fn(&Slot) -> bool) {
-        for slot in self.slots_of(database).filter(|slot| slot.job != 0 && !slot.stop && which(slot)) {
+        for slot in self
+            .slots_of(database)
+            .filter(|slot| slot.job != 0 && !slot.stop && slot.pid != process::pid() && which(slot))
+        {
             slot.stop = true;
             // Before that, the worker will see the flag by itself.
             if slot.attempt > 0 && slot.progress.began > 0 {
@@ -263,21 +272,5 @@ impl Board {
             slot.leave = true;
             process::wake(slot.pid);
         }
-    }
-}
-
-impl Progress {
-    pub fn describe(&self, now: i64) -> String {
-        let seconds = (now - self.began).max(1) as f64 / 1000.0;
-        let rate = self.rows as f64 / seconds;
-        if self.rows == 0 {
-            return "no rows read yet".into();
-        }
-        let mut text = format!("{} rows read, {rate:.0} a second", self.rows);
-        if self.expected_rows > self.rows {
-            let left = (self.expected_rows - self.rows) as f64 / rate;
-            text += &format!(", about {}% done and {left:.0} s left", self.rows * 100 / self.expected_rows);
-        }
-        text
     }
 }

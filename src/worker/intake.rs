@@ -7,7 +7,7 @@ use inflow_engine::batch::Batch;
 use inflow_engine::source::{Complete, Feed, Position, Read};
 
 use super::{failpoint, job};
-use crate::catalog::job::Counts;
+use crate::catalog::attempt::Counts;
 use crate::settings;
 
 const COMMIT_EVERY: Duration = Duration::from_secs(2);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use inflow_engine::{Code, Error, Result};
 
 use super::board::{Progress, Slot};
-use super::sync;
-use crate::catalog::job::{self, Attempt};
+use super::run;
+use crate::catalog::attempt::{Attempt, superseded};
 use crate::pg::shared::with_board;
 use crate::pg::{error, process, sql, transaction};
 use crate::settings;
@@ -45,20 +45,15 @@ pub fn main(ticket: u32) {
     }
 
     while let Some((attempt, stopped)) = next_attempt() {
-        let outcome = if stopped { Err(job::superseded()) } else { transaction::recover(|| sync::run(attempt)) };
+        let outcome = if stopped { Err(superseded()) } else { transaction::recover(|| run::run(attempt)) };
         // From here on, nobody interrupts us for this job.
         let stopped = with_slot(|slot| std::mem::replace(&mut slot.stop, true)) == Some(true);
         process::forget_cancel();
         if let Err(cause) = outcome {
-            let recorded = transaction::run(|| {
-                match cause.code {
-                    code if code == job::superseded().code || (stopped && code == Code::CANCELLED) => {
-                        attempt.give_back()
-                    }
-                    Code::CANCELLED => attempt.cancel(&cause),
-                    _ => attempt.fail(&with_hint(cause))?,
-                }
-                Ok(())
+            let recorded = transaction::run(|| match cause.code {
+                code if code == superseded().code || (stopped && code == Code::CANCELLED) => attempt.give_back(),
+                Code::CANCELLED => attempt.cancel(&cause),
+                _ => attempt.fail(&with_hint(cause)),
             });
             // The scheduler then finds a running job without a worker.
             if let Err(cause) = recorded {
@@ -71,6 +66,7 @@ pub fn main(ticket: u32) {
             board.note_free(database, process::now());
         });
     }
+    run::disconnect();
 }
 
 /// Our own errors have hints. One without came from this server, while the job wrote.

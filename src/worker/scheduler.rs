@@ -7,12 +7,12 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use inflow_engine::queue::{self as policy, Entry};
+use inflow_engine::queue::{self as policy, Entry, SourceLoad};
 use inflow_engine::{Code, Error, Result};
 
 use super::board::{Board, Reserved, Slot};
-use crate::catalog::job::Attempt;
-use crate::catalog::{self, queue};
+use crate::catalog::attempt::Attempt;
+use crate::catalog::{self, job, queue};
 use crate::pg::process::{self, Worker};
 use crate::pg::shared::with_board;
 use crate::pg::{error, lock, role, transaction};
@@ -23,6 +23,7 @@ const POLL: i64 = 1000;
 const GLANCE: i64 = 250;
 /// How long to stay after the last job, and how near a schedule must be to stay for it.
 const LINGER: i64 = 30_000;
+const SOURCES_EVERY: i64 = 100;
 const PURGE_EVERY: i64 = 60_000;
 
 thread_local!(static DATABASE: Cell<u32> = const { Cell::new(0) });
@@ -43,7 +44,7 @@ pub fn main(database: u32) {
     process::set(c"lock_timeout", "200ms");
     // Its commits hold no rows, and must not wait for a standby.
     process::set(c"synchronous_commit", "local");
-    Scheduler { database, busy_at: None, purge_at: 0 }.run();
+    Scheduler { database, busy_at: None, purge_at: 0, sources: Vec::new(), sources_at: 0 }.run();
 }
 
 fn arrive(board: &mut Board, database: u32) -> bool {
@@ -59,6 +60,18 @@ struct Scheduler {
     /// When it last had a job.
     busy_at: Option<i64>,
     purge_at: i64,
+    sources: Vec<SourceLoad>,
+    sources_at: i64,
+}
+
+enum Started {
+    Yes,
+    No,
+    NoWorker,
+}
+
+fn holds(slot: &Slot, work: &queue::Open) -> bool {
+    (slot.job, slot.chunk) == (work.entry.job, work.chunk)
 }
 
 enum Next {
@@ -165,41 +178,68 @@ impl Scheduler {
             self.purge_at = now + PURGE_EVERY.min(settings::job_retention().as_millis() as i64);
         }
         let outlook = queue::outlook()?;
+        for &(id, stream) in &outlook.overdue {
+            super::stop_job(id);
+            job::time_out(id, stream);
+        }
         if outlook.next_schedule.is_some_and(|due| due <= 0) {
-            queue::enqueue_scheduled();
+            queue::enqueue_scheduled()?;
             return queue::outlook();
         }
         Ok(outlook)
     }
 
     /// Starts all that can start. False if a job is left that only lacks a worker.
-    fn dispatch(&self, held: &[Slot]) -> Result<bool> {
+    fn dispatch(&mut self, held: &[Slot]) -> Result<bool> {
         let max_workers = settings::max_workers();
-        let busy_streams = held.iter().map(|slot| slot.stream).collect();
-        let (open, sources) =
-            transaction::run(|| Ok((queue::open_jobs(&busy_streams, 2 * max_workers)?, queue::sources()?)))?;
-
-        let (mut running, mut waiting, mut owners) = (Vec::new(), Vec::new(), Vec::new());
-        for job in open {
-            if !job.running {
-                owners.push(job.owner);
-                waiting.push(job.entry);
-            } else if held.iter().any(|slot| slot.job == job.entry.job) {
-                running.push(job.entry);
-            } else {
-                self.replace_worker(Attempt { job: job.entry.job, stream: job.entry.stream, number: job.attempt });
-                running.push(job.entry);
+        let open = transaction::run(|| {
+            // With thousands of streams this is not cheap, and it changes slowly.
+            if self.sources_at <= process::now() {
+                (self.sources, self.sources_at) = (queue::sources()?, process::now() + SOURCES_EVERY);
             }
+            queue::open_work(2 * max_workers + 1)
+        })?;
+        if open.iter().any(|work| !self.sources.iter().any(|source| source.name == work.entry.source)) {
+            self.sources = transaction::run(queue::sources)?;
         }
-        while let Some(at) = policy::next(&waiting, &running, &sources, max_workers) {
+
+        // A worker that is still letting go of cancelled work keeps its stream to itself.
+        let leaving = held.iter().filter(|slot| !open.iter().any(|work| work.running.is_some() && holds(slot, work)));
+        let mut running: Vec<Entry> =
+            leaving.map(|slot| Entry { job: 0, stream: slot.stream, source: String::new(), threads: None }).collect();
+        let (mut waiting, mut owners) = (Vec::new(), Vec::new());
+        for work in open {
+            let Some(number) = work.running else {
+                owners.push(work.owner);
+                waiting.push(work.entry);
+                continue;
+            };
+            if !held.iter().any(|slot| holds(slot, &work)) {
+                self.replace_worker(Attempt {
+                    job: work.entry.job,
+                    stream: work.entry.stream,
+                    chunk: work.chunk,
+                    number,
+                });
+            }
+            running.push(work.entry);
+        }
+        while let Some(at) = policy::next(&waiting, &running, &self.sources, max_workers) {
             let (entry, owner) = (waiting.remove(at), owners.remove(at));
-            if !self.start(&entry, owner)? {
-                return Ok(false);
+            match self.start(&entry, owner)? {
+                Started::NoWorker => return Ok(false),
+                // Its next chunk is for the next look, which comes at once.
+                Started::Yes if entry.threads > Some(1) => self.look_again(),
+                Started::Yes | Started::No => {}
             }
             running.push(entry);
         }
         // The policy stops at the limit for one source, which is a wait for a worker too.
         Ok(waiting.is_empty() || running.len() < max_workers)
+    }
+
+    fn look_again(&self) {
+        with_board(|board| board.note_free(self.database, process::now()));
     }
 
     fn replace_worker(&self, attempt: Attempt) {
@@ -208,26 +248,23 @@ impl Scheduler {
         );
         // If the stream is locked, the next look tries again.
         if transaction::run(|| attempt.fail(&lost)).is_ok() {
-            with_board(|board| board.note_free(self.database, process::now()));
+            self.look_again();
         }
     }
 
-    /// False if there is no worker to be had.
-    fn start(&self, entry: &Entry, owner: u32) -> Result<bool> {
-        let refused = transaction::run(|| match queue::owner_problem(owner)? {
-            Some(problem) => queue::claim(entry.job)?.map(|attempt| attempt.fail(&problem)).transpose().map(Some),
-            None => Ok(None),
-        })?;
-        if let Some(failed) = refused {
-            if failed.is_some() {
-                with_board(|board| board.note_free(self.database, process::now()));
+    fn start(&self, entry: &Entry, owner: u32) -> Result<Started> {
+        if let Some(problem) = transaction::run(|| queue::owner_problem(owner))? {
+            if transaction::run(|| queue::claim(entry.job)?.map(|attempt| attempt.fail(&problem)).transpose())?
+                .is_some()
+            {
+                self.look_again();
             }
-            return Ok(true);
+            return Ok(Started::No);
         }
 
         let wanted = Board::wanted(self.database, owner, entry.job, entry.stream);
         let ticket = match with_board(|board| board.reserve(wanted, settings::max_workers(), process::now())) {
-            None => return Ok(false),
+            None => return Ok(Started::NoWorker),
             Some(Reserved::Idle(ticket)) => ticket,
             Some(Reserved::New(ticket)) => {
                 if !(Worker { kind: "pg_inflow job", function: "inflow_job_main", argument: ticket, restart: false })
@@ -237,7 +274,7 @@ impl Scheduler {
                         board.slot(ticket).into_iter().for_each(|slot| *slot = Slot::default());
                         board.note_short(process::now());
                     });
-                    return Ok(false);
+                    return Ok(Started::NoWorker);
                 }
                 ticket
             }
@@ -247,11 +284,11 @@ impl Scheduler {
             board.set_waiting(self.database, false, process::now());
             let Some(slot) = board.slot(ticket) else { return };
             match claimed {
-                Ok(Some(attempt)) => slot.attempt = attempt.number,
+                Ok(Some(attempt)) => (slot.chunk, slot.attempt) = (attempt.chunk, attempt.number),
                 _ => slot.clear(),
             }
             process::wake(slot.pid);
         });
-        claimed.map(|_| true)
+        Ok(if claimed?.is_some() { Started::Yes } else { Started::No })
     }
 }

@@ -1,61 +1,83 @@
-//! Runs one sync: surveys the source, asks the planner, and does what it says.
+//! Runs one sync, or one chunk of a backfill: surveys the source, asks the planner, and does what it says.
 //!
 //! Every commit that holds rows also holds the checkpoint that describes them, so a stop at any instant
 //! loses nothing and repeats nothing.
 
 use inflow_engine::batch::Reject;
+use inflow_engine::chunks::Bounds;
 use inflow_engine::ddl::Ddl;
 use inflow_engine::definition::Stream;
 use inflow_engine::options::BadRows;
-use inflow_engine::plan::{self, Plan, Request};
+use inflow_engine::plan::{self, ChunkRequest, Plan, Request};
 use inflow_engine::source::{KeysSeen, Rows, Source};
 use inflow_engine::state::State;
 use inflow_engine::survey::Survey;
-use inflow_engine::{Code, Result};
+use inflow_engine::{Code, Error, Result};
+use inflow_sources::Login;
 
 use super::intake::{End, Intake};
 use super::{failpoint, job as worker};
-use crate::catalog::job::{self, Attempt, Counts};
+use crate::catalog::attempt::{Attempt, Checkpoint, Counts};
+use crate::catalog::job::Job;
 use crate::catalog::stream::Record;
-use crate::catalog::{source, stream};
-use crate::pg::{process, transaction};
+use crate::pg::{error, transaction};
 use crate::settings;
 use crate::target::{self, Removal, Writer};
 
-/// What the stream's next run would do. `inflow.plan()` shows this, and `run` does it.
-pub fn plan(record: &Record, stream: &Stream, survey: &Survey, job: i64, full_load: bool) -> Result<Plan> {
-    let local = target::look(&record.definition.target, record.owner, record.known_table)?;
-    plan::plan(
-        stream,
-        survey,
-        &local,
-        record.state.clone(),
-        Request { job, full_load, batch_bytes: settings::batch_bytes() },
-    )
+pub enum Work {
+    Sync {
+        job: i64,
+        full_load: bool,
+    },
+    /// And whether other chunks may run beside it.
+    Chunk(Bounds, bool),
 }
 
-pub(super) fn run(attempt: Attempt) -> Result<()> {
-    failpoint::begin_attempt();
-    transaction::begin();
-    let (job, record) = (job::get(attempt.job)?, stream::get(attempt.stream)?);
-    let (stream, login) = (record.stream()?, source::login(&record.source, record.owner)?);
-    transaction::commit();
-    process::report_activity(Some(&format!("pg_inflow job {}: sync {}", attempt.job, record.name)));
+/// What a run would do. `inflow.plan()` shows this, and `run` does it.
+pub fn plan(record: &Record, stream: &Stream, survey: &Survey, work: Work) -> Result<Plan> {
+    let local = target::look(&record.definition.target, record.entry.owner, record.known_table)?;
+    let (state, batch_bytes) = (record.state.clone(), settings::batch_bytes());
+    match work {
+        Work::Sync { job, full_load } => {
+            plan::plan(stream, survey, &local, state, Request { job, full_load, batch_bytes })
+        }
+        Work::Chunk(bounds, has_company) => {
+            plan::plan_chunk(stream, survey, &local, state, ChunkRequest { bounds: &bounds, has_company, batch_bytes })
+        }
+    }
+}
 
-    failpoint::pass("connecting");
-    let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
-    let survey = Survey::take(source.as_mut(), &stream, login.options.time_zone)?;
+pub(super) fn run(
+    attempt: Attempt,
+    job: &Job,
+    record: &Record,
+    stream: &Stream,
+    login: &Login,
+    source: &mut dyn Source,
+) -> Result<()> {
+    let survey = if attempt.chunk > 0 {
+        let description = source.describe(&stream.object)?;
+        Survey::without_probe(source, stream, description)?
+    } else {
+        Survey::take(source, stream, login.options.time_zone)?
+    };
 
     transaction::begin();
-    let plan = plan(&record, &stream, &survey, attempt.job, job.full_load)?;
+    let has_company = job.threads > Some(1);
+    let work = if attempt.chunk > 0 {
+        Work::Chunk(attempt.bounds()?, has_company)
+    } else {
+        Work::Sync { job: attempt.job, full_load: job.full_load }
+    };
+    let plan = plan(record, stream, &survey, work)?;
     let reads_everything = plan.scan.rows == Rows::All && plan.scan.filter.is_none() && record.state.load.is_none();
     worker::report_progress(|progress| {
         progress.expected_rows = survey.description.estimated_rows.filter(|_| reads_everything).unwrap_or(0)
     });
     let mut run = Run {
         attempt,
-        record: &record,
-        stream: &stream,
+        record,
+        stream,
         plan: &plan,
         table: plan.table,
         force: job.force,
@@ -63,7 +85,15 @@ pub(super) fn run(attempt: Attempt) -> Result<()> {
         key_repeats: plan.state.key_repeats,
     };
     run.prepare()?;
-    run.load(source.as_mut())
+    if has_company && !job.prepared {
+        attempt.set_prepared();
+        super::announce_work()?;
+    }
+    error::catch(|| run.load(source)).map_err(|error| match error.code {
+        // A row whose key moved was read by two chunks, which both took it for new.
+        Code::DUPLICATE_KEY if has_company => Error { code: Code::TRY_AGAIN, ..error },
+        _ => error,
+    })
 }
 
 /// Its methods are called inside a transaction, and all but `load` leave one open.
@@ -82,14 +112,20 @@ struct Run<'a> {
 impl Run<'_> {
     fn checkpoint(&self, state: State, warnings: &[String], counts: Counts) -> Result<()> {
         let state = State { has_rows: self.has_rows, key_repeats: self.key_repeats, ..state };
-        self.attempt.checkpoint(
-            self.record,
-            self.table,
-            &state,
-            state.cursor_text(self.stream.options.follows_clock),
-            warnings,
-            counts,
-        )
+        let cursor = state.cursor_text(self.stream.options.follows_clock);
+        self.attempt.checkpoint(Checkpoint { record: self.record, table: self.table, state, cursor, warnings, counts })
+    }
+
+    /// It keeps readers out until the commit, so nothing slow may follow it.
+    fn attach_key(&self, ddl: &Ddl) -> Result<()> {
+        match transaction::attempt(|| target::alter(&self.record.definition.target, ddl)) {
+            Err(error) if error.code == Code::CANCELLED => return Err(error),
+            Err(error) => self.attempt.warn(&format!(
+                "the unique index is not the primary key yet, and the next run will try again: {error}"
+            )),
+            Ok(()) => {}
+        }
+        Ok(())
     }
 
     /// Each change commits alone, so that a lock that keeps readers out is never held over slow work.
@@ -100,6 +136,7 @@ impl Run<'_> {
             failpoint::pass("before_ddl");
             match ddl {
                 Ddl::CreateSchema => target::alter(target, ddl)?,
+                Ddl::AttachKey { .. } => self.attach_key(ddl)?,
                 // The checkpoint may wait for a row lock, which it must not do while readers wait for us.
                 Ddl::AddColumns(_) => checkpoint(self).and_then(|()| target::alter(target, ddl))?,
                 _ => {
@@ -108,7 +145,7 @@ impl Run<'_> {
                     checkpoint(self)?;
                 }
             }
-            transaction::commit();
+            transaction::commit_lazily();
             transaction::begin();
         }
         Ok(())
@@ -180,17 +217,8 @@ impl Run<'_> {
             target::alter(target, ddl)?;
         }
         self.checkpoint(self.plan.finished(seen), &self.plan.final_warnings(seen), counts)?;
-        self.attempt.succeed();
-        // Last, since it keeps readers out until the commit.
-        for ddl in optional {
-            match transaction::attempt(|| target::alter(target, ddl)) {
-                Err(error) if error.code == Code::CANCELLED => return Err(error),
-                Err(error) => self.attempt.warn(&format!(
-                    "the unique index is not the primary key yet, and the next run will try again: {error}"
-                )),
-                Ok(()) => {}
-            }
-        }
+        self.attempt.succeed()?;
+        optional.into_iter().try_for_each(|ddl| self.attach_key(ddl))?;
         commit();
         Ok(())
     }

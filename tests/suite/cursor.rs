@@ -99,6 +99,13 @@ impl Clocked {
             self.0.source.run(&format!("INSERT INTO t (u) VALUES ('{key}')"));
         }
         self.0.source.run(&format!("SET GLOBAL init_connect = concat('SET timestamp = ', unix_timestamp('{utc}'))"));
+        // A worker's idle connection would keep the old time.
+        let sessions = format!("SELECT id FROM information_schema.processlist WHERE user = '{}'", self.0.database);
+        for session in self.0.source.rows(&sessions).into_iter().flatten().flatten() {
+            self.0
+                .source
+                .run(&format!("BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1094 BEGIN END; KILL {session}; END"));
+        }
         self.0.sync()
     }
 }

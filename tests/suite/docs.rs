@@ -37,6 +37,7 @@ fn the_quick_start_and_the_examples_after_it_work() {
         include_str!("../../docs/quickstart.md"),
         include_str!("../../docs/streams.md"),
         include_str!("../../docs/operations.md"),
+        include_str!("../../docs/backfills.md"),
     ] {
         run_page(&mut hub, page);
     }
@@ -45,6 +46,16 @@ fn the_quick_start_and_the_examples_after_it_work() {
     hub.assert_same("SELECT id, name FROM customers", "SELECT * FROM shop.customers");
     hub.assert_same("SELECT * FROM page_views", "SELECT * FROM shop.page_views");
     hub.assert_same("SELECT id, amount FROM orders", "SELECT id, amount FROM shop.order_pages");
+}
+
+#[test]
+fn the_wildcard_example_works() {
+    let mut hub = shop();
+    let url = hub.source.url();
+    hub.run(&format!("CREATE EXTENSION pg_inflow; SELECT inflow.add_source('shop', '{url}', '{PASSWORD}')"));
+    run_page(&mut hub, include_str!("../../docs/wildcards.md"));
+    hub.run("CALL inflow.sync('raw.*')");
+    hub.assert_same("SELECT id, name FROM customers", "SELECT * FROM raw.customers");
 }
 
 #[test]

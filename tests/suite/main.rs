@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod backfills;
 mod calls;
 mod connections;
 mod cursor;
@@ -13,8 +14,10 @@ mod names;
 mod processes;
 mod queries;
 mod rights;
+mod schedules;
 mod shaping;
 mod targets;
 mod types;
 mod values;
 mod waiting;
+mod wildcards;

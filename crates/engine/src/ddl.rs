@@ -43,7 +43,9 @@ impl Ddl {
                 // Until it has a key. Without an identity, a published table refuses even an empty UPDATE.
                 format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),
             ],
-            Ddl::AddColumns(columns) => vec![format!("ALTER TABLE {table} {}", list(columns, "ADD COLUMN "))],
+            Ddl::AddColumns(columns) => {
+                vec![format!("ALTER TABLE {table} {}", list(columns, "ADD COLUMN IF NOT EXISTS "))]
+            }
             Ddl::CreateUniqueIndex { name, columns } => {
                 vec![format!("CREATE UNIQUE INDEX {} ON {table} ({})", quote(name), quote_all(columns))]
             }

@@ -55,7 +55,7 @@ impl Definition {
         target: TableName,
         foreign_rows: bool,
     ) -> Result<Definition> {
-        if let Some(error) = shape::unknown_columns(&options.shaping, description, object).into_iter().next() {
+        if let Some(error) = shape::unknown_columns(options, description, object).into_iter().next() {
             return Err(error);
         }
         let primary_key = primary_key(object, options, description)?;
@@ -91,6 +91,18 @@ impl Definition {
                 "Name a primary_key or an update_key, or use mode => 'full_refresh'.",
             ));
         }
+        if self.mode == Mode::Backfill && keyless && self.update_key.is_none() {
+            return Err(Error::invalid(
+                format!("mode backfill needs a key, and {object} has none"),
+                "Name an update_key to go by.",
+            ));
+        }
+        if !options.exclude_objects.is_empty() || options.include_views {
+            return Err(Error::invalid(
+                "exclude_objects and include_views are for a wildcard",
+                "Give an object with * or ?, or leave them out.",
+            ));
+        }
         let default_deletes = (self.mode == Mode::FullRefresh) == (self.deletes == Deletes::Hard);
         if keyless && !default_deletes {
             return Err(Error::invalid(
@@ -110,10 +122,9 @@ impl Definition {
                 "Name the column in update_key.",
             ));
         }
-        if self.mode == Mode::Incremental && self.deletes == Deletes::Hard {
-            return Err(
-                Error::not_built("deletes \"hard\" in mode incremental").hint("Mode full_refresh applies deletes.")
-            );
+        if self.mode != Mode::FullRefresh && self.deletes == Deletes::Hard {
+            return Err(Error::not_built("deletes \"hard\" outside mode full_refresh")
+                .hint("Mode full_refresh applies deletes."));
         }
         if options.epoch.is_some() && self.update_key.is_none() {
             return Err(Error::invalid("update_key_epoch needs an update key", "Name the column in update_key."));
@@ -132,13 +143,17 @@ impl Definition {
     }
 
     pub fn appends(&self) -> bool {
-        self.mode == Mode::Incremental && self.primary_key.is_empty()
+        self.mode != Mode::FullRefresh && self.primary_key.is_empty()
     }
 
     /// What each run does, as a sentence.
     pub fn summary(&self) -> String {
         let key = format!("({})", self.primary_key.join(", "));
         let work = match (self.update_key.as_ref().filter(|_| self.has_cursor()), self.primary_key.is_empty()) {
+            (_, false) if self.mode == Mode::Backfill => format!("reads its range in chunks, and upserts by {key}"),
+            (_, true) if self.mode == Mode::Backfill => {
+                "reads its range in chunks, and appends what the target lacks".into()
+            }
             (Some(update_key), false) => {
                 format!("reads the rows whose {update_key} has moved, and upserts them by {key}")
             }

@@ -169,6 +169,11 @@ impl UpdateKey {
         }
     }
 
+    /// A key below any that a row really has, with room for one step more.
+    pub fn lowest(&self) -> Key {
+        Key(if self.kind.is_number() { i64::MIN.into() } else { EARLIEST + self.step() })
+    }
+
     /// The greatest value that the column can hold and that is not above `key`.
     pub fn at_or_below(&self, key: Key) -> Key {
         Key(round_down(key.0, self.step()))

@@ -3,7 +3,9 @@
 //! Nothing here knows PostgreSQL's internals or any driver, so its tests take seconds.
 
 pub mod address;
+pub mod backfill;
 pub mod batch;
+pub mod chunks;
 pub mod copy;
 pub mod cursor;
 pub mod ddl;
@@ -17,6 +19,7 @@ pub mod paging;
 pub mod plan;
 pub mod queue;
 pub mod retry;
+pub mod schedule;
 pub mod schema;
 pub mod selector;
 pub mod shape;
@@ -24,5 +27,6 @@ pub mod source;
 pub mod state;
 pub mod survey;
 pub mod table;
+pub mod wildcard;
 
 pub use error::{Code, Error, Result};

@@ -121,20 +121,28 @@ fn write_part(f: &mut fmt::Formatter<'_>, part: &str) -> fmt::Result {
 }
 
 /// A table or view on a source.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SourceTable {
     /// `None` is the connection's own.
     pub schema: Option<String>,
     pub name: String,
 }
 
+/// Whether an `object` stands for many tables: it has a `*` or a `?` outside quotes.
+pub fn is_wildcard(text: &str) -> Result<bool> {
+    let (schema, name) = split(text, "object")?;
+    Ok(schema.iter().chain([&name]).any(Part::is_glob))
+}
+
+impl Part {
+    pub(crate) fn is_glob(&self) -> bool {
+        !self.quoted && self.text.contains(['*', '?'])
+    }
+}
+
 impl SourceTable {
     pub fn parse(text: &str) -> Result<SourceTable> {
         let (schema, name) = split(text, "object")?;
-        if schema.iter().chain([&name]).any(|part| !part.quoted && part.text.contains(['*', '?'])) {
-            return Err(Error::not_built(format!("the wildcard \"{text}\""))
-                .hint("Add a stream for each table. inflow.discover() lists them."));
-        }
         Ok(SourceTable { schema: schema.map(|part| part.text), name: name.text })
     }
 }

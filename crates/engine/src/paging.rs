@@ -5,7 +5,7 @@
 //! gets no further may be the end, or all one tie, or all filtered out: only a read without the LIMIT can tell.
 
 use crate::cursor::Floor;
-use crate::key::{EARLIEST, Key, UpdateKey};
+use crate::key::{Key, UpdateKey};
 use crate::schema::VALUE_VARIABLE;
 use crate::source::{KeysSeen, Rows, Scan};
 
@@ -41,8 +41,7 @@ impl Pager {
 /// For a scan of everything that found nothing. `key > {incremental_value}` is true of no row while the value
 /// is `null`, so such a query is asked again with a value below every key.
 pub fn without_null(scan: &Scan, key: &UpdateKey) -> Option<Scan> {
-    let lowest = Key(if key.kind.is_number() { i64::MIN.into() } else { EARLIEST + key.step() });
-    let rows = Rows::From { key: key.clone(), floor: Floor::at(lowest), unset: true };
+    let rows = Rows::From { key: key.clone(), floor: Floor::at(key.lowest()), unset: true };
     (scan.rows == Rows::All && scan.object.uses(VALUE_VARIABLE)).then(|| Scan { rows, ..scan.clone() })
 }
 

@@ -19,6 +19,11 @@ fn is_passing(code: Code) -> bool {
     }
 }
 
+/// Whether a chunk's last fault is one of the source, the rights or the tables, rather than of its own rows.
+pub fn spoils_every_chunk(code: Code) -> bool {
+    matches!(code.class(), "08" | "28" | "2F" | "3D" | "42")
+}
+
 /// How long to wait before trying again, or `None` to fail the job. `failures` counts this one.
 /// `chance` is any number, and spreads out the jobs that failed together.
 pub fn delay(code: Code, failures: u32, retries: u32, chance: u32) -> Option<Duration> {

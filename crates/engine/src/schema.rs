@@ -134,6 +134,8 @@ pub struct Description {
     pub columns: Vec<Column>,
     pub indexes: Vec<Index>,
     pub is_table: bool,
+    /// A query that no condition of ours can be put around.
+    pub runs_as_it_is: bool,
     pub estimated_rows: Option<u64>,
     /// Foreign keys whose actions change rows without any trigger or `ON UPDATE` clause noticing.
     pub silent_foreign_keys: Vec<String>,

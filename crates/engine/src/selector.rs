@@ -2,12 +2,15 @@
 
 use wildmatch::WildMatch;
 
+use crate::name::SourceTable;
 use crate::source::{Listed, Source};
 use crate::{Code, Error, Result};
 
 pub struct Candidate<'a> {
     pub name: &'a str,
     pub source: &'a str,
+    /// Its name is to be read as a glob even where it is given exactly.
+    pub is_glob: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -22,7 +25,7 @@ pub struct Selected {
 /// list of these. Each part of a list must match one unless `missing_ok`.
 pub fn select(selector: &str, candidates: &[Candidate<'_>], missing_ok: bool) -> Result<Vec<Selected>> {
     // A name may itself hold a comma or a star.
-    let is_name = |text: &str| candidates.iter().any(|candidate| candidate.name == text);
+    let is_name = |text: &str| candidates.iter().any(|candidate| candidate.name == text && !candidate.is_glob);
     let parts: Vec<&str> =
         if is_name(selector) { vec![selector] } else { selector.split(',').map(str::trim).collect() };
 
@@ -53,21 +56,29 @@ pub fn select(selector: &str, candidates: &[Candidate<'_>], missing_ok: bool) ->
 }
 
 /// `table` or `schema.table`, with `*` and `?`, matched without regard to case.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pattern {
-    schema: Option<String>,
+    schema: Option<WildMatch>,
     table: WildMatch,
 }
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Pattern> {
         let (schema, table) = crate::name::split(text, "pattern")?;
-        Ok(Pattern { schema: schema.map(|part| part.text), table: WildMatch::new_case_insensitive(&table.text) })
+        let glob = |part: crate::name::Part| WildMatch::new_case_insensitive(&part.text);
+        Ok(Pattern { schema: schema.map(glob), table: glob(table) })
+    }
+
+    /// A pattern without a schema matches in any. `own` is the connection's schema.
+    pub fn matches(&self, table: &SourceTable, own: Option<&str>) -> bool {
+        let schema = table.schema.as_deref().or(own).unwrap_or_default();
+        self.table.matches(&table.name) && self.schema.as_ref().is_none_or(|glob| glob.matches(schema))
     }
 
     /// The source's tables and views that match. `own` is the connection's schema.
     pub fn find(&self, source: &mut dyn Source, own: Option<&str>) -> Result<Vec<Listed>> {
         let mut schemas = source.schemas()?;
-        match self.schema.as_deref().map(WildMatch::new_case_insensitive) {
+        match &self.schema {
             Some(glob) => schemas.retain(|schema| glob.matches(schema)),
             None => schemas = own.map_or(schemas, |own| vec![own.to_owned()]),
         }
@@ -84,8 +95,11 @@ mod tests {
     use super::*;
 
     fn pick(selector: &str) -> Result<Vec<(usize, bool)>> {
-        let all = [("shop.orders", "shop"), ("shop.items", "shop"), ("a,b*", "crm")]
-            .map(|(name, source)| Candidate { name, source });
+        let all = [("shop.orders", "shop"), ("shop.items", "shop"), ("a,b*", "crm")].map(|(name, source)| Candidate {
+            name,
+            source,
+            is_glob: false,
+        });
         Ok(select(selector, &all, false)?.into_iter().map(|s| (s.index, s.named)).collect())
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use wildmatch::WildMatch;
 
 use crate::name::{LONGEST, fitted, suffixed};
-use crate::options::Shaping;
+use crate::options::{Shaping, StreamOptions};
 use crate::schema::{Column, Description, Object, Type};
 use crate::table::Local;
 use crate::{Code, Error, Result};
@@ -41,7 +41,11 @@ impl Field {
 }
 
 /// An error for each name in the options that matches no column.
-pub fn unknown_columns(shaping: &Shaping, description: &Description, object: &Object) -> Vec<Error> {
+pub fn unknown_columns(options: &StreamOptions, description: &Description, object: &Object) -> Vec<Error> {
+    if options.inherited {
+        return Vec::new();
+    }
+    let shaping = &options.shaping;
     let lists = shaping.select.iter().flatten().map(|name| ("select", name));
     let lists = lists.chain(shaping.exclude.iter().map(|name| ("exclude", name))).filter(|(_, name)| !is_glob(name));
     let maps = [("rename", &shaping.rename), ("types", &shaping.types)];

@@ -28,6 +28,12 @@ pub trait Source {
     /// The greatest key that is not above `limit`.
     fn greatest(&mut self, table: &SourceTable, key: &UpdateKey, limit: Option<Key>) -> Result<Option<Key>>;
 
+    /// The least key, and the greatest that is not above `limit`, of the rows that have one.
+    fn extent(&mut self, object: &Object, key: &UpdateKey, limit: Option<Key>) -> Result<Option<(Key, Key)>>;
+
+    /// Whether a connection that was left idle still works.
+    fn is_alive(&mut self) -> bool;
+
     /// The statement that `scan` would run, once the source has accepted it.
     fn explain(&mut self, scan: &Scan) -> Result<String>;
 
@@ -106,6 +112,12 @@ pub enum Rows {
         key: UpdateKey,
         floor: Floor,
         unset: bool,
+    },
+    /// From `from` and below `until`. Without `from`, also the rows whose key is NULL.
+    Between {
+        key: UpdateKey,
+        from: Option<Key>,
+        until: Option<Key>,
     },
 }
 

@@ -50,7 +50,7 @@ impl Survey {
         let find = |name: &String| UpdateKey::find(name, stream.options.epoch, &description, object);
         let update_key = stream.definition.update_key.as_ref().map(find).transpose()?;
 
-        let gone = shape::unknown_columns(&stream.options.shaping, &description, object);
+        let gone = shape::unknown_columns(&stream.options, &description, object);
         let mut warnings: Vec<String> = gone.into_iter().map(|error| error.message).collect();
         if let (Some(key), Object::Table(table), true) = (&update_key, object, stream.definition.has_cursor()) {
             let name = &key.column.name;

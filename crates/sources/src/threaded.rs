@@ -36,6 +36,8 @@ pub(crate) trait Driver: Sized + 'static {
     async fn describe(&mut self, object: &Object) -> Result<Description>;
     async fn clock(&mut self, lookback: Nanos) -> Result<Clock>;
     async fn greatest(&mut self, table: &SourceTable, key: &UpdateKey, limit: Option<Key>) -> Result<Option<Key>>;
+    async fn extent(&mut self, object: &Object, key: &UpdateKey, limit: Option<Key>) -> Result<Option<(Key, Key)>>;
+    async fn ping(&mut self) -> Result<()>;
     async fn explain(&mut self, scan: &Scan) -> Result<String>;
     /// Passes each row to `sink`, and calls `Sink::finish` once the source has said that there are no more.
     async fn scan(&mut self, scan: &Scan, sink: &Sink) -> Result<()>;
@@ -200,6 +202,17 @@ impl<D: Driver> Source for Threaded<D> {
     fn greatest(&mut self, table: &SourceTable, key: &UpdateKey, limit: Option<Key>) -> Result<Option<Key>> {
         let (table, key) = (table.clone(), key.clone());
         self.call(async move |driver| driver.greatest(&table, &key, limit).await)
+    }
+
+    fn extent(&mut self, object: &Object, key: &UpdateKey, limit: Option<Key>) -> Result<Option<(Key, Key)>> {
+        let (object, key) = (object.clone(), key.clone());
+        self.call(async move |driver| driver.extent(&object, &key, limit).await)
+    }
+
+    fn is_alive(&mut self) -> bool {
+        let (reply, answer) = channel();
+        self.send(async move |driver| drop(reply.send(driver.ping().await)));
+        self.receive(&answer, self.login.options.connect_timeout) == Ok(Some(()))
     }
 
     fn explain(&mut self, scan: &Scan) -> Result<String> {

@@ -1,20 +1,40 @@
 //! Options as users write them, in JSON. One that is unknown, or known and not built, is refused by name.
 
+mod backfill;
 mod source;
 mod stream;
 
 use serde_json::{Map, Value};
 
+pub use self::backfill::BackfillOptions;
 pub use self::source::{SourceOptions, Zone};
 pub use self::stream::{BadRows, BadValues, Deletes, Mode, Shaping, StreamOptions, affects_definition};
 use crate::error::{listed, nearest};
-use crate::key::Nanos;
+use crate::key::{DAY, Nanos};
 use crate::{Code, Error, Result};
 
 pub type Options = Map<String, Value>;
 
-/// Reads an interval as PostgreSQL does, a month being 30 days. `None` if the text is not one.
-pub type IntervalParser = fn(&str) -> Option<Nanos>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    pub months: i32,
+    pub nanos: Nanos,
+}
+
+impl Interval {
+    /// With a month as 30 days.
+    pub fn length(self) -> Nanos {
+        Nanos::from(self.months) * 30 * DAY + self.nanos
+    }
+
+    /// At most 100 years, which keeps every sum of times in range.
+    pub fn is_sane(self) -> bool {
+        (0..=36_600 * DAY).contains(&self.length())
+    }
+}
+
+/// Reads an interval as PostgreSQL does. `None` if the text is not one.
+pub type IntervalParser = fn(&str) -> Option<Interval>;
 
 pub fn object(value: Value) -> Result<Options> {
     match value {
@@ -47,6 +67,15 @@ pub fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<
                 .suggest(word, words())
         },
     )
+}
+
+/// Reads what `names_text` writes.
+pub fn split_names(text: &str) -> Option<Vec<String>> {
+    match text.trim() {
+        "" => Some(Vec::new()),
+        list if list.starts_with('[') => serde_json::from_str(list).ok(),
+        list => Some(list.split(',').map(|name| name.trim().to_owned()).collect()),
+    }
 }
 
 /// Columns as `primary_key` takes them: joined by commas, or as JSON where that would be ambiguous.
@@ -113,8 +142,8 @@ impl Reader<'_> {
             if may_be_zero { "an interval from 0 to 100 years" } else { "a positive interval of at most 100 years" };
         self.get(key, expected, |value| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let least = if may_be_zero { 0 } else { 1 };
-            (self.parse_interval)(&text).filter(|length| (least..=36_600 * crate::key::DAY).contains(length))
+            let interval = (self.parse_interval)(&text).filter(|interval| interval.is_sane())?;
+            Some(interval.length()).filter(|&length| may_be_zero || length > 0)
         })
     }
 
@@ -128,13 +157,9 @@ impl Reader<'_> {
 
     /// `a,b`, or a JSON list, which may itself come as text. `''` is an empty list.
     fn names(&self, key: &str) -> Result<Option<Vec<String>>> {
-        let names = self.get(key, "a column, columns joined by commas, or a JSON list of columns", |value| {
-            let names: Vec<String> = match value {
-                Value::String(text) if text.trim().is_empty() => Vec::new(),
-                Value::String(text) if text.trim_start().starts_with('[') => serde_json::from_str(text).ok()?,
-                Value::String(text) => text.split(',').map(|name| name.trim().to_owned()).collect(),
-                list => serde_json::from_value(list.clone()).ok()?,
-            };
+        let names = self.get(key, "a name, names joined by commas, or a JSON list of names", |value| {
+            let names: Vec<String> =
+                value.as_str().map_or_else(|| serde_json::from_value(value.clone()).ok(), split_names)?;
             names.iter().all(|name| !name.is_empty()).then_some(names)
         })?;
         check_size(key, names.as_ref().map_or(0, Vec::len))?;
@@ -169,11 +194,9 @@ pub(crate) mod tests {
     use super::*;
     use crate::key::{MINUTE, SECOND};
 
-    pub fn minutes(text: &str) -> Option<Nanos> {
-        match text.strip_suffix(" minutes") {
-            Some(number) => Some(number.parse::<i128>().ok()? * MINUTE),
-            None => Some(text.parse::<i128>().ok()? * SECOND),
-        }
+    pub fn minutes(text: &str) -> Option<Interval> {
+        let (number, unit) = text.strip_suffix(" minutes").map_or((text, SECOND), |number| (number, MINUTE));
+        Some(Interval { months: 0, nanos: number.parse::<i128>().ok()? * unit })
     }
 
     pub fn stream(options: Value) -> Result<StreamOptions> {

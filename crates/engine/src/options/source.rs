@@ -59,6 +59,8 @@ pub enum Zone {
 }
 
 impl Zone {
+    pub const UTC: Zone = Zone::Named(chrono_tz::UTC);
+
     pub fn parse(text: &str) -> Option<Zone> {
         let named = chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(text));
         named.map(|zone| Zone::Named(*zone)).or_else(|| text.parse().ok().map(Zone::Fixed))

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IntervalParser, Options, Reader, check_keys};
-use crate::key::{KeyKind, MINUTE, Nanos, SECOND};
+use super::{BackfillOptions, IntervalParser, Options, Reader, backfill, check_keys, names_text};
+use crate::Result;
+use crate::key::{KeyKind, MINUTE, Nanos};
 use crate::name::Casing;
-use crate::{Error, Result};
+use crate::schedule::Schedule;
+use crate::selector::Pattern;
 
 /// Options that have to be checked against the source and the target.
 const DEFINITION: &[&str] = &[
@@ -26,32 +28,27 @@ const DEFINITION: &[&str] = &[
     "type_map",
     "column_casing",
     "string_lengths",
+    "exclude_objects",
+    "include_views",
 ];
 
 /// Options that can be changed while the source is down.
-const RUNNING: &[&str] = &["schedule", "lookback", "retries", "max_delete_fraction", "bad_values", "bad_rows"];
+const RUNNING: &[&str] =
+    &["schedule", "lookback", "retries", "timeout", "max_staleness", "max_delete_fraction", "bad_values", "bad_rows"];
 
 const NOT_BUILT: &[&str] = &[
     "deletes_every",
     "deleted_column",
     "verify_every",
-    "timeout",
-    "max_staleness",
     "hash",
     "transform",
     "indexes",
     "loaded_column",
     "scope",
-    "range",
-    "chunk_size",
-    "chunk_count",
-    "threads",
     "schema_changes",
     "history",
     "pre_sql",
     "post_sql",
-    "exclude_objects",
-    "include_views",
     "format",
     "header",
     "delimiter",
@@ -70,7 +67,7 @@ const NOT_BUILT: &[&str] = &[
 ];
 
 pub fn affects_definition(key: &str) -> bool {
-    DEFINITION.contains(&key)
+    DEFINITION.contains(&key) || backfill::KEYS.contains(&key)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +75,7 @@ pub fn affects_definition(key: &str) -> bool {
 pub enum Mode {
     Incremental,
     FullRefresh,
+    Backfill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +116,7 @@ pub struct StreamOptions {
     pub mode: Option<Mode>,
     /// `Some` of nothing asks for no key at all.
     pub primary_key: Option<Vec<String>>,
+    /// For a wildcard, a list of candidates.
     pub update_key: Option<String>,
     pub epoch: Option<KeyKind>,
     pub lookback: Nanos,
@@ -125,20 +124,26 @@ pub struct StreamOptions {
     pub follows_clock: bool,
     pub deletes: Option<Deletes>,
     pub max_delete_fraction: f64,
-    pub schedule: Option<Nanos>,
+    pub schedule: Option<Schedule>,
     pub retries: u32,
     pub query: Option<String>,
     pub filter: Option<String>,
     pub shaping: Shaping,
     pub bad_values: BadValues,
     pub bad_rows: BadRows,
+    pub backfill: BackfillOptions,
+    pub exclude_objects: Vec<Pattern>,
+    pub include_views: bool,
+    /// They came from a wildcard, so a column that they name need not exist.
+    pub inherited: bool,
 }
 
 impl StreamOptions {
     pub fn parse(options: &Options, parse_interval: IntervalParser) -> Result<StreamOptions> {
         StreamOptions::check_keys(options)?;
         let reader = Reader { options, parse_interval };
-        let modes = [("incremental", Mode::Incremental), ("full_refresh", Mode::FullRefresh)];
+        let modes =
+            [("incremental", Mode::Incremental), ("full_refresh", Mode::FullRefresh), ("backfill", Mode::Backfill)];
         let epochs = [("s", KeyKind::EpochSeconds), ("ms", KeyKind::EpochMillis)];
         let casings = [
             ("lower", Casing::Lower),
@@ -149,18 +154,31 @@ impl StreamOptions {
         let cursors = [("state", false), ("last_success", true)];
         let bad_values = [("replace", BadValues::Replace), ("fail", BadValues::Fail)];
         let bad_rows = [("fail", BadRows::Fail), ("reject", BadRows::Reject)];
+        // Only the scheduler and the views read these, in SQL.
+        reader.interval("timeout", false)?;
+        reader.interval("max_staleness", false)?;
+        let excluded = reader.names("exclude_objects")?.unwrap_or_default();
         Ok(StreamOptions {
+            backfill: BackfillOptions::read(&reader)?,
+            exclude_objects: excluded.iter().map(|text| Pattern::parse(text)).collect::<Result<_>>()?,
+            include_views: reader.flag("include_views")?.unwrap_or(false),
+            inherited: false,
             target: reader.text("target")?,
             name: reader.text("name")?,
-            mode: reader.choice("mode", &modes, &["truncate", "snapshot", "backfill", "log"])?,
+            mode: reader.choice("mode", &modes, &["truncate", "snapshot", "log"])?,
             primary_key: reader.names("primary_key")?,
-            update_key: reader.text("update_key")?,
+            update_key: match options.get("update_key") {
+                Some(serde_json::Value::Array(_)) => {
+                    reader.names("update_key")?.filter(|names| !names.is_empty()).as_deref().map(names_text)
+                }
+                _ => reader.text("update_key")?,
+            },
             epoch: reader.choice("update_key_epoch", &epochs, &[])?,
             lookback: reader.interval("lookback", true)?.unwrap_or(10 * MINUTE),
             follows_clock: reader.choice("cursor_from", &cursors, &["target_max"])?.unwrap_or(false),
             deletes: reader.choice("deletes", &[("hard", Deletes::Hard), ("skip", Deletes::Skip)], &["soft"])?,
             max_delete_fraction: reader.fraction("max_delete_fraction")?.unwrap_or(0.5),
-            schedule: schedule(&reader)?,
+            schedule: reader.text("schedule")?.map(|text| Schedule::parse(&text, parse_interval)).transpose()?,
             retries: reader.count("retries", 0, 1000)?.unwrap_or(crate::retry::DEFAULT_RETRIES),
             query: reader.text("query")?,
             filter: reader.text("where")?,
@@ -180,25 +198,6 @@ impl StreamOptions {
 
     /// Also for a patch, whose nulls vanish when it is merged.
     pub fn check_keys(options: &Options) -> Result<()> {
-        check_keys(options, &[DEFINITION, RUNNING].concat(), NOT_BUILT)
-    }
-}
-
-fn schedule(reader: &Reader<'_>) -> Result<Option<Nanos>> {
-    let Some(text) = reader.text("schedule")? else { return Ok(None) };
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit.eq_ignore_ascii_case("m")) && !text.starts_with('P') {
-        return Err(Error::invalid(
-            format!("\"m\" in schedule \"{text}\" could be minutes or months"),
-            "Write \"minutes\" or \"months\".",
-        ));
-    }
-    if text.trim() == "continuous" || text.contains('*') || text.trim_start().starts_with('@') {
-        return Err(Error::not_built(format!("schedule \"{text}\"")).hint("Give an interval, such as '5 minutes'."));
-    }
-    match reader.interval("schedule", false)? {
-        Some(every) if every < SECOND => {
-            Err(Error::invalid(format!("schedule \"{text}\" is too short"), "The shortest is '1 second'."))
-        }
-        every => Ok(every),
+        check_keys(options, &[DEFINITION, RUNNING, backfill::KEYS].concat(), NOT_BUILT)
     }
 }

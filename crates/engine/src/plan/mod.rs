@@ -7,10 +7,10 @@ mod layout;
 mod tests;
 
 pub use self::layout::Layout;
-use crate::Result;
+use crate::chunks::Bounds;
 use crate::cursor::{Cursor, Mark};
 use crate::ddl::Ddl;
-use crate::definition::{self, Stream};
+use crate::definition::{self, Definition, Stream};
 use crate::options::Deletes;
 use crate::paging::Pager;
 use crate::schema::Object;
@@ -18,6 +18,7 @@ use crate::source::{KeysSeen, Order, Position, Rows, Scan, Watch};
 use crate::state::{Load, State};
 use crate::survey::{Probe, Survey};
 use crate::table::Local;
+use crate::{Code, Error, Result, backfill};
 
 /// More rows than this with a NULL or zero update key earn a warning, since every run reads them.
 const MANY_UNSET_KEYS: u64 = 10_000;
@@ -26,6 +27,14 @@ const MANY_UNSET_KEYS: u64 = 10_000;
 pub struct Request {
     pub job: i64,
     pub full_load: bool,
+    pub batch_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ChunkRequest<'a> {
+    pub bounds: &'a Bounds,
+    /// Other chunks may run at the same time.
+    pub has_company: bool,
     pub batch_bytes: usize,
 }
 
@@ -53,6 +62,8 @@ pub struct Plan {
     pub scan: Scan,
     pub pager: Option<Pager>,
     pub write: Write,
+    /// Leave a row alone if its update key is greater than the one read: another chunk may have brought that.
+    pub keep_newer: bool,
     /// Remove the target's rows that a complete scan did not bring.
     pub remove_missing: bool,
     /// Commits with the last rows.
@@ -61,7 +72,8 @@ pub struct Plan {
     probe: Option<Probe>,
 }
 
-pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, request: Request) -> Result<Plan> {
+/// Brings the checkpoint into line with what both sides look like now.
+fn reconcile(stream: &Stream, survey: &Survey, local: &Local, mut state: State) -> Result<(Layout, State)> {
     let (definition, options) = (&stream.definition, &stream.options);
     let is_empty = local.table.as_ref().is_none_or(|table| table.is_empty);
     if local.is_strange && !is_empty && options.mode.is_none() && definition.deletes == Deletes::Hard {
@@ -91,6 +103,67 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
         state.matched = layout.matched(local, &state.matched);
     }
 
+    Ok((layout, state))
+}
+
+/// How rows reach a target that may have some of them already.
+fn merging(definition: &Definition, layout: &Layout, state: &State, unique: bool) -> Write {
+    if !layout.key.is_empty() {
+        Write::Upsert { unique }
+    } else if definition.appends() {
+        Write::Append { matched: layout.positions(&state.matched), within: layout.update_key }
+    } else {
+        Write::Append { matched: layout.stored().collect(), within: None }
+    }
+}
+
+/// One chunk of a backfill. It moves no cursor and deletes nothing.
+pub fn plan_chunk(
+    stream: &Stream,
+    survey: &Survey,
+    local: &Local,
+    state: State,
+    request: ChunkRequest<'_>,
+) -> Result<Plan> {
+    let (definition, Bounds { column, kind, from, until }) = (&stream.definition, request.bounds);
+    let key = backfill::key(stream, Some(column), &survey.description)?;
+    if key.kind != *kind {
+        return Err(Error::new(
+            Code::WRONG_TYPE,
+            format!("key \"{column}\" has changed its type since the backfill began"),
+        )
+        .hint("Start a new backfill."));
+    }
+    let (layout, state) = reconcile(stream, survey, local, state)?;
+    // An unfinished first load could no longer go on, since it takes every row for new.
+    let state = State { load: None, ..state };
+    let unique = survey.description.enforces(&definition.primary_key);
+    let (before, after) = layout.ddl(definition, local, state.created, false);
+    Ok(Plan {
+        table: local.table.as_ref().map(|table| table.oid),
+        prepare: [before, after].concat(),
+        scan: Scan {
+            rows: Rows::Between { key, from: *from, until: *until },
+            unpaged: true,
+            ..layout.scan(stream, request.batch_bytes)
+        },
+        pager: None,
+        write: merging(definition, &layout, &state, unique),
+        keep_newer: request.has_company || !unique,
+        remove_missing: false,
+        finish: Vec::new(),
+        warnings: [survey.warnings.clone(), layout.warnings(&definition.target, local)].concat(),
+        probe: None,
+        layout,
+        state,
+    })
+}
+
+/// A sync.
+pub fn plan(stream: &Stream, survey: &Survey, local: &Local, state: State, request: Request) -> Result<Plan> {
+    let (definition, options) = (&stream.definition, &stream.options);
+    let is_empty = local.table.as_ref().is_none_or(|table| table.is_empty);
+    let (layout, mut state) = reconcile(stream, survey, local, state)?;
     let kind = survey.probe.map(|probe| probe.rules.kind);
     if state.cursor.as_ref().is_some_and(|cursor| Some(cursor.kind) != kind) {
         state.forget();
@@ -132,12 +205,8 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
 
     let write = if state.load.is_some() && unique && pager.is_none() {
         Write::Insert
-    } else if !layout.key.is_empty() {
-        Write::Upsert { unique }
-    } else if definition.appends() {
-        Write::Append { matched: layout.positions(&state.matched), within: layout.update_key }
     } else {
-        Write::Append { matched: layout.stored().collect(), within: None }
+        merging(definition, &layout, &state, unique)
     };
 
     // A first load is faster with its indexes built last. Only in a table of ours is that safe.
@@ -155,7 +224,20 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, mut state: State, r
     let remove_missing = definition.deletes == Deletes::Hard && state.load.is_none();
     let warnings = [survey.warnings.clone(), layout.warnings(&definition.target, local)].concat();
     let table = local.table.as_ref().map(|table| table.oid);
-    Ok(Plan { layout, table, prepare, state, scan, pager, write, remove_missing, finish, warnings, probe })
+    Ok(Plan {
+        layout,
+        table,
+        prepare,
+        state,
+        scan,
+        pager,
+        write,
+        keep_newer: false,
+        remove_missing,
+        finish,
+        warnings,
+        probe,
+    })
 }
 
 impl Plan {
@@ -167,6 +249,9 @@ impl Plan {
 
     /// The checkpoint of a run whose scans are complete, and found `seen` between them.
     pub fn finished(&self, seen: KeysSeen) -> State {
+        if let Rows::Between { .. } = self.scan.rows {
+            return self.state.clone();
+        }
         let cursor = self.probe.map(|Probe { rules, mark }| {
             let mut cursor = self.state.cursor.clone().unwrap_or_else(|| Cursor::new(rules.kind));
             let greatest = match (&self.scan.object, &self.scan.rows) {
@@ -192,6 +277,7 @@ impl Plan {
     /// What the run will do, in a few words.
     pub fn action(&self) -> &'static str {
         match (&self.state.load, &self.write, self.remove_missing) {
+            _ if matches!(self.scan.rows, Rows::Between { .. }) => "backfill, of which this is the first chunk",
             (Some(Load { after: Some(_), .. }), ..) => "resume the first load",
             (Some(_), ..) => "first load",
             (None, _, true) => "compare every row, and delete the missing",

@@ -135,7 +135,8 @@ pub(super) async fn query(source: &mut MySql, template: &str) -> Result<Descript
         .rows("SELECT id, collation_name, maxlen FROM information_schema.collations JOIN information_schema.character_sets USING (character_set_name)".into())
         .await?;
     let origin = source.login.address.database.clone().unwrap_or_default();
-    let mut description = Description { origin, ..Description::default() };
+    let runs_as_it_is = !source.can_wrap(&filled(template, &Rows::All, false)).await?;
+    let mut description = Description { origin, runs_as_it_is, ..Description::default() };
     for column in result.iter() {
         let name = column.name_str().into_owned();
         if description.find(&name).is_some() {

@@ -19,7 +19,7 @@ use inflow_engine::schema::{Description, Object};
 use inflow_engine::source::{Check, Listed, Scan};
 use inflow_engine::{Code, Error, Result};
 use mysql_async::prelude::{FromRow, Queryable};
-use mysql_async::{Conn, Opts, Statement, Value};
+use mysql_async::{Conn, Opts, Statement};
 
 pub(crate) use self::connect::validate;
 use self::decode::{Decoder, SourceRow};
@@ -54,6 +54,15 @@ impl MySql {
 
     async fn release(&mut self, statement: Statement) -> Result<()> {
         self.conn.close(statement).await.map_err(|cause| errors::convert(cause, &self.login))
+    }
+
+    /// The values in a statement's one row, as update keys.
+    async fn keys(&mut self, sql: &str) -> Result<Vec<Option<Key>>> {
+        let statement = self.prepare(sql).await?;
+        let row: Option<mysql_async::Row> =
+            self.conn.exec_first(&statement, ()).await.map_err(|cause| errors::convert(cause, &self.login))?;
+        self.release(statement).await?;
+        Ok(row.into_iter().flat_map(mysql_async::Row::unwrap_raw).map(|value| decode::key(&value?)).collect())
     }
 
     /// The server tells of a result that it cut short only by a warning.
@@ -129,11 +138,16 @@ impl Driver for MySql {
     }
 
     async fn greatest(&mut self, table: &SourceTable, key: &UpdateKey, limit: Option<Key>) -> Result<Option<Key>> {
-        let statement = self.prepare(&query::greatest(table, key, limit)).await?;
-        let value: Option<Value> =
-            self.conn.exec_first(&statement, ()).await.map_err(|cause| errors::convert(cause, &self.login))?;
-        self.release(statement).await?;
-        Ok(value.as_ref().and_then(decode::key))
+        Ok(self.keys(&query::greatest(table, key, limit)).await?.pop().flatten())
+    }
+
+    async fn extent(&mut self, object: &Object, key: &UpdateKey, limit: Option<Key>) -> Result<Option<(Key, Key)>> {
+        let keys = self.keys(&query::extent(object, key, limit)).await?;
+        Ok(if let [Some(least), Some(greatest)] = keys[..] { Some((least, greatest)) } else { None })
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        self.conn.ping().await.map_err(|cause| errors::convert(cause, &self.login))
     }
 
     async fn explain(&mut self, scan: &Scan) -> Result<String> {

@@ -31,10 +31,7 @@ pub(super) fn select(scan: &Scan) -> String {
         format!("CHAR_LENGTH(REPLACE({name}, '?', '')) <> CHAR_LENGTH(REPLACE(CONVERT({name} USING utf8mb4), '?', ''))")
     });
     let columns: Vec<String> = scan.columns.iter().map(expression).chain(flags).collect();
-    let from = match &scan.object {
-        Object::Table(table) => table_name(table),
-        Object::Query(template) => subquery(&filled(template, &scan.rows, scan.unpaged)),
-    };
+    let from = from_item(&scan.object, &scan.rows, scan.unpaged);
     let mut sql = format!("SELECT {} FROM {from}", columns.join(", "));
 
     let order = scan
@@ -58,6 +55,13 @@ pub(super) fn select(scan: &Scan) -> String {
         sql += &format!(" LIMIT {limit}");
     }
     sql
+}
+
+fn from_item(object: &Object, rows: &Rows, unpaged: bool) -> String {
+    match object {
+        Object::Table(table) => table_name(table),
+        Object::Query(template) => subquery(&filled(template, rows, unpaged)),
+    }
 }
 
 fn expression(column: &Column) -> String {
@@ -87,21 +91,33 @@ fn literal(key: &UpdateKey, value: Key) -> String {
     }
 }
 
-/// A zero date is not named, since strict modes refuse the literal.
+/// Zero dates lie below this. They are not named, since strict modes refuse the literal, and MySQL finds
+/// no TIMESTAMP below a time that is outside that type's range.
+fn first_time(kind: KeyKind) -> &'static str {
+    if kind == KeyKind::Instant { "'1970-01-01 00:00:01'" } else { "'0001-01-01'" }
+}
+
 fn unset(key: &UpdateKey) -> String {
     let name = quote(&key.column.name);
-    let zero = match key.kind {
-        kind if kind.is_number() => format!("{name} = 0"),
-        // MySQL finds no TIMESTAMP below a time that is outside that type's range.
-        KeyKind::Instant => format!("{name} < '1970-01-01 00:00:01'"),
-        _ => format!("{name} < '0001-01-01'"),
-    };
+    let zero = if key.kind.is_number() { format!("{name} = 0") } else { format!("{name} < {}", first_time(key.kind)) };
     if key.column.nullable { format!("{zero} OR {name} IS NULL") } else { zero }
 }
 
 fn condition(rows: &Rows) -> Option<String> {
     Some(match rows {
-        Rows::All => return None,
+        Rows::All | Rows::Between { from: None, until: None, .. } => return None,
+        Rows::Between { key, from, until } => {
+            let name = quote(&key.column.name);
+            let below = until.map(|until| format!("{name} < {}", literal(key, until)));
+            match from {
+                Some(from) => [Some(format!("{name} >= {}", literal(key, *from))), below]
+                    .into_iter()
+                    .flatten()
+                    .collect::<Vec<_>>()
+                    .join(" AND "),
+                None => format!("({} OR {name} IS NULL)", below.unwrap_or_default()),
+            }
+        }
         Rows::From { key, floor, unset: with_unset } => {
             let range = format!(
                 "{} {} {}",
@@ -116,14 +132,18 @@ fn condition(rows: &Rows) -> Option<String> {
 
 /// A user's query with its variables filled in.
 pub(super) fn filled(template: &str, rows: &Rows, unpaged: bool) -> String {
+    let below = |key: &UpdateKey, value: Key| literal(key, Key(key.at_or_below(value).0 - key.step()));
     let value = match rows {
+        Rows::Between { key, from, .. } => below(key, from.unwrap_or(key.lowest())),
         Rows::From { key, floor, .. } if floor.exclusive => literal(key, floor.key),
-        Rows::From { key, floor, .. } => literal(key, Key(key.at_or_below(floor.key).0 - key.step())),
+        Rows::From { key, floor, .. } => below(key, floor.key),
         Rows::All => "null".into(),
     };
     let template = text::without_end(template);
     let template = if unpaged { text::without_limit(template) } else { template.to_owned() };
-    template.replace(VALUE_VARIABLE, &value).replace(WHERE_VARIABLE, &condition(rows).unwrap_or_else(|| "1=1".into()))
+    template
+        .replace(VALUE_VARIABLE, &value)
+        .replace(WHERE_VARIABLE, &condition(rows).map_or("1=1".into(), |condition| format!("({condition})")))
 }
 
 /// Seconds and microseconds since 1970, then the server's offset now and `lookback` seconds ago.
@@ -142,6 +162,16 @@ pub(super) fn greatest(table: &SourceTable, key: &UpdateKey, limit: Option<Key>)
     let name = quote(&key.column.name);
     let filter = limit.map(|limit| format!(" WHERE {name} <= {}", literal(key, limit))).unwrap_or_default();
     format!("SELECT MAX({name}) FROM {}{filter}", table_name(table))
+}
+
+pub(super) fn extent(object: &Object, key: &UpdateKey, limit: Option<Key>) -> String {
+    let (name, everything) = (quote(&key.column.name), Rows::Between { key: key.clone(), from: None, until: None });
+    let is_set = match key.kind {
+        kind if kind.is_number() => format!("{name} <> 0"),
+        kind => format!("{name} >= {}", first_time(kind)),
+    };
+    let due = limit.map(|limit| format!(" AND {name} <= {}", literal(key, limit))).unwrap_or_default();
+    format!("SELECT MIN({name}), MAX({name}) FROM {} WHERE {is_set}{due}", from_item(object, &everything, true))
 }
 
 pub(super) fn create_index(table: &SourceTable, column: &str) -> String {
@@ -173,8 +203,8 @@ mod tests {
                 false,
             )
         };
-        assert_eq!(from(Floor::at(time)), "'2025-03-01 07:59:59'; `u` >= '2025-03-01 08:00:00'");
-        assert_eq!(from(Floor::above(time)), "'2025-03-01 08:00:00'; `u` > '2025-03-01 08:00:00'");
+        assert_eq!(from(Floor::at(time)), "'2025-03-01 07:59:59'; (`u` >= '2025-03-01 08:00:00')");
+        assert_eq!(from(Floor::above(time)), "'2025-03-01 08:00:00'; (`u` > '2025-03-01 08:00:00')");
         assert_eq!(filled("{incremental_value} {incremental_where_cond}", &Rows::All, false), "null 1=1");
     }
 

@@ -1,0 +1,133 @@
+//! A wildcard stands for one stream per table. This decides what each of those inherits.
+
+use serde_json::Value;
+
+use crate::key::UpdateKey;
+use crate::options::{self, Mode, Options, StreamOptions};
+use crate::schema::{Description, Object};
+
+/// Options that say which tables a wildcard takes, and mean nothing to one of them.
+pub const OWN_OPTIONS: [&str; 2] = ["exclude_objects", "include_views"];
+
+/// A wildcard's options as one of its streams has them before its table is known: with that stream's
+/// overrides, in which a null restores the default and not the wildcard's value.
+pub fn inherited(wildcard: &Options, overrides: &Options) -> Options {
+    let mut options = wildcard.clone();
+    options.retain(|key, _| !OWN_OPTIONS.contains(&key.as_str()));
+    options::merge(&mut options, overrides);
+    options
+}
+
+/// Adds a patch to a stream's overrides. Unlike `options::merge`, this keeps its nulls.
+pub fn add_overrides(overrides: &mut Options, patch: &Options) {
+    for (key, value) in patch {
+        match (overrides.get_mut(key), value) {
+            (Some(Value::Object(inner)), Value::Object(patch)) => add_overrides(inner, patch),
+            _ => drop(overrides.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// Fits inherited options to a table: it goes without those that need a key which it lacks. Gives a warning
+/// for each. `parsed` is `options` as they came.
+pub fn fit(options: &mut Options, parsed: &StreamOptions, description: &Description, object: &Object) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut go_without = |options: &mut Options, keys: &[&str], lack: &str| {
+        for key in keys.iter().filter(|key| options.remove(**key).is_some()) {
+            warnings.push(format!("{object} has no {lack}, so it goes without the wildcard's {key}"));
+        }
+    };
+
+    let named_key = parsed.primary_key.as_ref().filter(|key| key.iter().all(|name| description.find(name).is_some()));
+    if named_key.is_none() {
+        go_without(options, &["primary_key"], "such columns");
+    }
+    let has_key = named_key.map_or(description.natural_key().is_some(), |key| !key.is_empty());
+    if !has_key && parsed.mode != Some(Mode::FullRefresh) {
+        go_without(options, &["deletes"], "primary key");
+    }
+
+    let candidates = parsed.update_key.iter().flat_map(|list| options::split_names(list).unwrap_or_default());
+    let usable = |name: String| UpdateKey::find(&name, None, description, object).ok();
+    let update_key = candidates.into_iter().find_map(usable);
+    let is_number = update_key.as_ref().is_some_and(|key| key.kind.is_number());
+    if !is_number {
+        // It describes the candidates that are integers, so this is no loss.
+        options.remove("update_key_epoch");
+    }
+    if update_key.is_none() || (is_number && parsed.epoch.is_none()) {
+        go_without(options, &["cursor_from"], "update key that tells the time");
+    }
+    match update_key {
+        Some(key) => drop(options.insert("update_key".into(), key.column.name.into())),
+        None => {
+            options.remove("update_key");
+            if parsed.mode == Some(Mode::Backfill) {
+                go_without(options, &["mode", "range", "chunk_size", "chunk_count"], "update key");
+            }
+        }
+    }
+
+    let wants_keys = parsed.update_key.is_some() || parsed.primary_key.as_ref().is_some_and(|key| !key.is_empty());
+    let is_incremental = parsed.mode.map_or(wants_keys, |mode| mode != Mode::FullRefresh);
+    if is_incremental && !options.contains_key("update_key") {
+        // Compared whole.
+        options.insert("mode".into(), if has_key { "incremental" } else { "full_refresh" }.into());
+    }
+    warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::name::SourceTable;
+    use crate::options::tests::stream;
+    use crate::schema::{Column, Index, Type};
+
+    /// A table with these columns, keyed by `id` if it has one. Names that end in `_at` are times.
+    fn fitted(options: Value, columns: &[&str]) -> (Value, usize) {
+        let column = |name: &&str| {
+            let local_type = if name.ends_with("_at") { Type::Timestamp(0) } else { Type::Integer };
+            Column { name: (*name).into(), source_type: "any".into(), collation: None, local_type, nullable: false }
+        };
+        let key = Index { name: "k".into(), columns: vec!["id".into()], primary: true, unique: true, resumable: true };
+        let description =
+            Description { columns: columns.iter().map(column).collect(), indexes: vec![key], ..Description::default() };
+        let (parsed, mut options) = (stream(options.clone()).unwrap(), options::object(options).unwrap());
+        let warnings = fit(&mut options, &parsed, &description, &Object::Table(SourceTable::parse("t").unwrap()));
+        (options.into(), warnings.len())
+    }
+
+    #[test]
+    fn a_table_uses_the_first_candidate_that_it_has_and_with_none_is_compared_whole() {
+        let options = || json!({"update_key": ["changed_at", "Made_At"]});
+        assert_eq!(fitted(options(), &["id", "made_at", "changed_at"]), (json!({"update_key": "changed_at"}), 0));
+        assert_eq!(fitted(options(), &["made_at"]), (json!({"update_key": "made_at"}), 0));
+        assert_eq!(fitted(options(), &["id"]), (json!({"mode": "incremental"}), 0));
+        assert_eq!(fitted(options(), &["n"]), (json!({"mode": "full_refresh"}), 0));
+    }
+
+    #[test]
+    fn a_table_goes_without_an_option_whose_key_it_lacks() {
+        let options = json!({"primary_key": "code", "update_key": "changed_at", "cursor_from": "last_success"});
+        assert_eq!(fitted(options, &["id"]), (json!({"mode": "incremental"}), 2));
+        assert_eq!(
+            fitted(json!({"mode": "backfill", "update_key": "made_at", "range": ","}), &["n"]),
+            (json!({"mode": "full_refresh"}), 2)
+        );
+    }
+
+    #[test]
+    fn an_override_lasts_even_if_it_restores_a_default() {
+        let mut overrides = options::object(json!({"types": {"a": "text"}})).unwrap();
+        add_overrides(&mut overrides, &options::object(json!({"schedule": null, "types": {"b": null}})).unwrap());
+        let wildcard =
+            options::object(json!({"schedule": "1 hour", "include_views": true, "types": {"b": "text", "c": "text"}}));
+        assert_eq!(
+            Value::from(inherited(&wildcard.unwrap(), &overrides)),
+            json!({"types": {"a": "text", "c": "text"}})
+        );
+    }
+}

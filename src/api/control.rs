@@ -1,0 +1,104 @@
+//! The calls that drop, pause and reset streams.
+
+use inflow_engine::cursor::Cursor;
+use inflow_engine::{Code, Error, Result};
+use pgrx::prelude::*;
+
+use super::{call, nanos, required};
+use crate::catalog::stream::{self, Reach, Record, Summary};
+use crate::define::{delete, take_over};
+use crate::pg::error::notice;
+use crate::{target, worker};
+
+/// Runs `work` on each of the caller's streams that `streams` matches, and gives their names.
+fn each(
+    streams: Option<&str>,
+    reach: Reach,
+    missing_ok: bool,
+    mut work: impl FnMut(Summary) -> Result<Option<String>>,
+) -> Vec<String> {
+    call(|| {
+        let selected = stream::select(required(streams, "streams")?, reach, missing_ok)?;
+        selected.into_iter().filter_map(|stream| work(stream).transpose()).collect()
+    })
+}
+
+#[pg_extern(sql = false)]
+fn drop_stream(streams: Option<&str>, drop_target: Option<bool>, missing_ok: Option<bool>) -> Vec<String> {
+    each(streams, Reach::Exact, missing_ok == Some(true), |summary| {
+        if summary.is_wildcard {
+            delete(summary.id);
+            return Ok(Some(summary.name));
+        }
+        if summary.parent.is_some() && !summary.inherits {
+            notice(format!(
+                "stream \"{}\" will come back with its wildcard's next run, unless exclude_objects leaves it out",
+                summary.name
+            ));
+        }
+        let Record { definition, known_table, .. } = take_over(summary.id)?;
+        delete(summary.id);
+        // A table that merely has the target's name is someone else's.
+        if drop_target == Some(true) && known_table.is_some() && known_table == target::oid(&definition.target)? {
+            target::drop_table(&definition.target)?;
+        }
+        Ok(Some(summary.name))
+    })
+}
+
+#[pg_extern(sql = false)]
+fn pause(streams: Option<&str>) -> Vec<String> {
+    each(streams, Reach::Wide, false, |summary| {
+        stream::pause(summary.id);
+        Ok(Some(summary.name))
+    })
+}
+
+#[pg_extern(sql = false)]
+fn resume(streams: Option<&str>) -> Vec<String> {
+    each(streams, Reach::Wide, false, |summary| {
+        stream::resume(summary.id);
+        worker::announce_work().map(|()| Some(summary.name))
+    })
+}
+
+#[pg_extern(sql = false)]
+fn reset(streams: Option<&str>, cursor: Option<&str>, rewind: Option<Interval>) -> Vec<String> {
+    each(streams, Reach::Exact, false, |summary| {
+        if summary.is_wildcard {
+            return Ok(None);
+        }
+        let rewind = rewind.map(nanos);
+        if (cursor.is_some() && rewind.is_some()) || rewind.is_some_and(|by| by < 0) {
+            return Err(Error::invalid(
+                "reset takes a cursor, or a positive interval to rewind by, or neither",
+                "With neither it forgets the cursor.",
+            ));
+        }
+        let definition = stream::get(summary.id)?.definition;
+        let kind = definition.key_kind.filter(|_| definition.has_cursor());
+        if kind.is_none() && (cursor.is_some() || rewind.is_some()) {
+            let error = Error::new(Code::WRONG_STATE, format!("stream \"{}\" has no cursor", summary.name))
+                .hint("Each of its runs reads everything.");
+            return if summary.named { Err(error) } else { Ok(None) };
+        }
+
+        let mut record = take_over(summary.id)?;
+        let follows_clock = record.stream()?.options.follows_clock;
+        let state = &mut record.state;
+        match (kind.map(|kind| state.cursor.as_ref().map_or(kind, |cursor| cursor.kind)), cursor, rewind) {
+            (Some(kind), Some(text), _) => {
+                state.forget();
+                state.cursor = Some(Cursor::set(kind, kind.parse(text)?));
+                // The user vouches for the target as it is now, even if it is empty or another table.
+                let local = target::look(&definition.target, record.entry.owner, record.known_table)?;
+                state.has_rows = local.table.as_ref().is_some_and(|table| !table.is_empty);
+                state.created &= !local.is_strange;
+                record.known_table = local.table.map(|table| table.oid);
+            }
+            (Some(kind), None, Some(by)) => state.cursor.get_or_insert(Cursor::new(kind)).rewind(by, follows_clock)?,
+            _ => state.forget(),
+        }
+        stream::save_state(&record, None).map(|()| Some(summary.name))
+    })
+}

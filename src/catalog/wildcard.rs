@@ -1,0 +1,57 @@
+//! A wildcard's streams.
+
+use inflow_engine::{Error, Result};
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+pub struct Kin {
+    pub id: i64,
+    pub object: String,
+    pub parent: Option<i64>,
+    pub missing: bool,
+}
+
+/// A role's streams that read a table of a source.
+pub fn kin(source: &str, owner: u32) -> Result<Vec<Kin>> {
+    super::rows(
+        "SELECT id, object, parent, missing FROM inflow._streams
+         WHERE source = $1 AND owner = $2::oid AND NOT is_wildcard AND (parent IS NOT NULL OR NOT options ? 'query')",
+        &[&source, &owner],
+    )
+}
+
+pub fn children(wildcard: i64) -> Result<Vec<i64>> {
+    super::column("SELECT id FROM inflow._streams WHERE parent = $1::bigint ORDER BY id", &[&wildcard])
+}
+
+/// Streams whose first run was queued by an earlier job of the wildcard and has not ended. Whoever waits for
+/// a later job of it did not start those, and must wait for them all the same. One with a schedule is left to
+/// that, or the wildcard's own would queue it without end.
+pub fn arriving(wildcard: i64) -> Result<Vec<i64>> {
+    super::column(
+        "SELECT s.id FROM inflow._streams s JOIN inflow._jobs j ON j.stream = s.id
+         WHERE s.parent = $1::bigint AND j.state IN ('queued', 'running') AND j.parent IS NOT NULL
+           AND s.next_run IS NULL GROUP BY s.id HAVING count(*) = 1",
+        &[&wildcard],
+    )
+}
+
+pub fn set_missing(id: i64, missing: bool) {
+    super::execute(
+        "UPDATE inflow._streams SET missing = $2::boolean WHERE id = $1::bigint AND missing <> $2::boolean",
+        &[&id, &missing],
+    );
+}
+
+pub fn set_pending(id: i64, error: &Error) {
+    super::execute("UPDATE inflow._streams SET pending = true WHERE id = $1::bigint", &[&id]);
+    super::execute("UPDATE inflow._states SET version = gen_random_uuid() WHERE stream = $1::bigint", &[&id]);
+    super::stream::set_error(id, Some(error));
+}
+
+pub fn set_warnings(id: i64, warnings: &[String]) {
+    super::execute(
+        "UPDATE inflow._states SET warnings = $2::jsonb WHERE stream = $1::bigint",
+        &[&id, &crate::pg::sql::Json(warnings)],
+    );
+}

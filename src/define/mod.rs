@@ -1,0 +1,180 @@
+//! Checking a stream against its source and its target, and storing it. Calls do this, and so do workers,
+//! for the tables that a wildcard finds.
+
+pub mod wildcard;
+
+use inflow_engine::cursor::Floor;
+use inflow_engine::definition::{self, Definition, Stream};
+use inflow_engine::key::Key;
+use inflow_engine::name::{Casing, SourceTable, TableName, Variables};
+use inflow_engine::options::{BackfillOptions, Mode, Options};
+use inflow_engine::plan::{self, Request};
+use inflow_engine::schema::Description;
+use inflow_engine::source::{Rows, Scan, Source};
+use inflow_engine::state::State;
+use inflow_engine::survey::Survey;
+use inflow_engine::{Code, Error, Result, backfill};
+use inflow_sources::Login;
+
+use crate::catalog::stream::{self, Entry, Record};
+use crate::pg::value;
+use crate::{target, worker};
+
+const LONGEST_NAME: usize = 255;
+
+/// Locks a stream's checkpoint in order to replace it. A job that is running starts again afterwards.
+pub fn take_over(id: i64) -> Result<Record> {
+    worker::stop_stream(id);
+    stream::lock(id)
+}
+
+pub fn delete(id: i64) {
+    // First for a worker that holds the rows' locks, and again for one that started meanwhile.
+    worker::stop_stream(id);
+    stream::delete(id);
+    worker::stop_stream(id);
+}
+
+/// The name and the target that a stream's options ask for. `home` is the schema of a target that names none.
+pub fn names(entry: &Entry, login: &Login, home: Option<&str>) -> Result<(String, TableName)> {
+    let (options, table) = (entry.parsed()?, SourceTable::parse(&entry.object)?);
+    let schema = table.schema.as_deref().or(inflow_sources::default_schema(&login.address)?);
+    let variables = Variables {
+        source_name: &entry.source,
+        stream_schema: schema.unwrap_or(&entry.source),
+        stream_table: &table.name,
+    };
+    let template = options.target.as_deref().unwrap_or("{source_name}.{stream_table}");
+    let target = TableName::from_template(template, &variables, options.shaping.casing, home)?;
+    let name = match &options.name {
+        Some(template) => variables.fill(template.trim(), Casing::Source)?,
+        // A wildcard's name is also a glob for its streams, so its stars stay as they are.
+        None if entry.is_wildcard => {
+            let plain = TableName::from_template(template, &variables, Casing::Lower, home)?;
+            format!("{}.{}", plain.schema, plain.name)
+        }
+        None => target.to_string(),
+    };
+    if name.len() > LONGEST_NAME {
+        return Err(Error::new(Code::BAD_NAME, format!("a stream's name has at most {LONGEST_NAME} bytes"))
+            .hint("Give a shorter one with the option name."));
+    }
+    Ok((name, target))
+}
+
+/// An error if a stream other than `entry` has its name or this target.
+pub fn check_rivals(entry: &Entry, target: Option<&TableName>) -> Result<()> {
+    let Some(rival) = stream::rivals(&entry.name, target)?.into_iter().find(|rival| rival.id != entry.id) else {
+        return Ok(());
+    };
+    let which = if rival.is_own { format!("stream \"{}\"", rival.name) } else { "another role's stream".into() };
+    Err(match target.filter(|_| rival.has_target) {
+        Some(target) => Error::new(
+            Code::DUPLICATE_OBJECT,
+            format!("{which} already writes to {target}, so {} cannot", entry.object),
+        )
+        .hint("Name another table with the option target. A wildcard's can use {stream_schema} and {stream_table}."),
+        None => Error::new(Code::DUPLICATE_OBJECT, format!("stream \"{}\" already exists", entry.name))
+            .hint("Choose another name."),
+    })
+}
+
+/// A stream as it is asked for. Its entry's id is 0 if it is new.
+pub struct Draft {
+    pub entry: Entry,
+    pub target: TableName,
+    /// Take whatever table has the target's name now, rather than only one that the stream knows.
+    pub adopts: bool,
+}
+
+impl Draft {
+    /// Checks the stream and stores it. Nothing is written unless every check passes.
+    pub fn store(self, source: &mut dyn Source, description: Description) -> Result<(Record, Vec<String>)> {
+        let Draft { entry, target, adopts } = self;
+        check_rivals(&entry, Some(&target))?;
+        let options = entry.parsed()?;
+        let object = definition::object(&entry.object, &options)?;
+
+        let previous = (entry.id != 0).then(|| take_over(entry.id)).transpose()?;
+        let same_target = previous.as_ref().filter(|previous| previous.definition.target == target);
+        let known_table =
+            if adopts { target::oid(&target)? } else { same_target.and_then(|previous| previous.known_table) };
+        let local = target::look(&target, entry.owner, known_table)?;
+        if local.table.is_none() {
+            target::check_can_create(&target, entry.owner)?;
+        }
+        let has_rows = local.table.as_ref().is_some_and(|table| !table.is_empty);
+        let same_table = same_target.filter(|previous| known_table.is_none() || previous.known_table == known_table);
+        let rows_are_ours = !local.is_strange
+            && same_table
+                .is_some_and(|previous| previous.state.created || previous.definition.mode == Mode::FullRefresh);
+        let definition = Definition::fix(&object, &options, &description, target, has_rows && !rows_are_ours)?;
+        let new = Stream { object, options, definition };
+
+        let mut state = State::default();
+        // One that has never run has nothing to carry over.
+        if let Some(previous) = same_table.filter(|previous| previous.state != state) {
+            state = previous.state.clone();
+            state.carry_over(&previous.stream()?, &new, previous.entry.source == entry.source, has_rows)?;
+        }
+        let survey = Survey::without_probe(source, &new, description)?;
+        let plan =
+            plan::plan(&new, &survey, &local, state.clone(), Request { job: 0, full_load: false, batch_bytes: 1 })?;
+        plan.layout.key.iter().try_for_each(|&at| target::check_key_type(&plan.layout.fields[at]))?;
+        check_reads(source, &new, &survey, plan.scan)?;
+
+        let warnings = plan.warnings;
+        let id = stream::save(&entry, &new.definition)?;
+        let record = Record {
+            entry: Entry { id, ..entry },
+            definition: new.definition,
+            version: String::new(),
+            state,
+            known_table,
+        };
+        stream::save_state(&record, Some(&warnings))?;
+        Ok((record, warnings))
+    }
+}
+
+/// Has the source check the statements of the first run and of later ones, so that a fault in any shows now.
+fn check_reads(source: &mut dyn Source, stream: &Stream, survey: &Survey, scan: Scan) -> Result<()> {
+    source.explain(&scan)?;
+    if let Some(key) = survey.update_key.clone().filter(|_| stream.definition.has_cursor()) {
+        source.explain(&Scan {
+            rows: Rows::From { key, floor: Floor::at(Key(1)), unset: true },
+            order: None,
+            ..scan
+        })?;
+    }
+    let (options, description) = (&stream.options.backfill, &survey.description);
+    if stream.definition.mode == Mode::Backfill
+        || (*options != BackfillOptions::default() && survey.update_key.is_some())
+    {
+        backfill::chunks(
+            source,
+            &stream.object,
+            description,
+            &backfill::key(stream, None, description)?,
+            options,
+            None,
+        )?;
+    }
+    Ok(())
+}
+
+/// Spells the types in `types` and `type_map` so that a worker reads them as the caller meant them.
+pub fn canonical_types(options: &mut Options) -> Result<()> {
+    let maps = options.iter_mut().filter(|(key, _)| *key == "types" || *key == "type_map");
+    for name in maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(|map| map.values_mut()) {
+        if let Some(text) = name.as_str() {
+            let refuse = |error: Error| match error.code {
+                Code::CANCELLED => error,
+                code => Error::new(code, format!("{name} is not a type here: {error}"))
+                    .hint("Name a PostgreSQL type, such as boolean or numeric(12,2)."),
+            };
+            *name = value::canonical_type(text).map_err(refuse)?.into();
+        }
+    }
+    Ok(())
+}

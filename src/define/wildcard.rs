@@ -1,0 +1,159 @@
+//! A wildcard's streams: finding their tables, and defining each from the wildcard's options.
+//!
+//! A stream is first stored as pending, with a name and a target alone. Whoever then fails to define it
+//! leaves it pending, and its next job tries again. So a table that cannot be read fails only its own stream.
+
+use std::collections::HashMap;
+
+use inflow_engine::definition::Definition;
+use inflow_engine::name::SourceTable;
+use inflow_engine::options::{self, Deletes, Mode};
+use inflow_engine::schema::Object;
+use inflow_engine::selector::Pattern;
+use inflow_engine::source::Source;
+use inflow_engine::wildcard::{fit, inherited};
+use inflow_engine::{Error, Result};
+use inflow_sources::Login;
+
+use super::{Draft, check_rivals, names};
+use crate::catalog::stream::{self, Entry};
+use crate::catalog::wildcard as catalog;
+
+/// What tells a table from the others of its source, however its name was written.
+pub fn identity(object: &str, login: &Login) -> Result<SourceTable> {
+    let table = SourceTable::parse(object)?;
+    let own = inflow_sources::default_schema(&login.address)?;
+    Ok(SourceTable { schema: table.schema.filter(|schema| Some(schema.as_str()) != own), ..table })
+}
+
+#[derive(Default)]
+pub struct Expansion {
+    /// Streams that are new, or whose tables are back.
+    pub arrived: Vec<i64>,
+    /// Why some tables got no stream.
+    pub refused: Vec<Error>,
+    pub tables: usize,
+}
+
+impl Expansion {
+    pub fn warnings(&self, wildcard: &Entry) -> Vec<String> {
+        let none = (self.tables == 0).then(|| format!("no table matches {}", wildcard.object));
+        self.refused.iter().map(Error::to_string).chain(none).collect()
+    }
+}
+
+/// Makes a wildcard's streams agree with the tables that its source has now. The wildcard must be locked.
+pub fn expand(wildcard: &Entry, login: &Login, source: &mut dyn Source) -> Result<Expansion> {
+    let (options, pattern) = (wildcard.parsed()?, Pattern::parse(&wildcard.object)?);
+    let own = inflow_sources::default_schema(&login.address)?;
+    let (listed, unwanted): (Vec<_>, Vec<_>) = pattern.find(source, own)?.into_iter().partition(|listed| {
+        (options.include_views || !listed.is_view)
+            && !options.exclude_objects.iter().any(|pattern| pattern.matches(&listed.table, own))
+    });
+
+    let mut known = HashMap::new();
+    for kin in catalog::kin(&wildcard.source, wildcard.owner)? {
+        if kin.parent.is_none_or(|parent| parent == wildcard.id) {
+            known.entry(identity(&kin.object, login)?).or_insert_with(Vec::new).push(kin);
+        }
+    }
+    let mut expansion = Expansion { tables: listed.len(), ..Expansion::default() };
+    for listed in listed {
+        // It has a stream of this wildcard's, or one that was added by name.
+        if let Some(streams) = known.remove(&listed.table) {
+            for returned in streams.into_iter().filter(|kin| kin.missing) {
+                catalog::set_missing(returned.id, false);
+                expansion.arrived.push(returned.id);
+            }
+            continue;
+        }
+        match add_pending(wildcard, login, &listed.table) {
+            Ok(id) => expansion.arrived.push(id),
+            Err(error) => expansion.refused.push(error),
+        }
+    }
+    for (table, streams) in known {
+        let excluded = unwanted.iter().any(|listed| listed.table == table) || !pattern.matches(&table, own);
+        for gone in streams.into_iter().filter(|kin| kin.parent.is_some()) {
+            if excluded { super::delete(gone.id) } else { catalog::set_missing(gone.id, true) }
+        }
+    }
+    Ok(expansion)
+}
+
+fn add_pending(wildcard: &Entry, login: &Login, table: &SourceTable) -> Result<i64> {
+    let mut entry = Entry {
+        id: 0,
+        object: table.to_string(),
+        options: inherited(&wildcard.options, &Default::default()),
+        parent: Some(wildcard.id),
+        is_wildcard: false,
+        pending: true,
+        home: None,
+        ..wildcard.clone()
+    };
+    let (name, target) = names(&entry, login, wildcard.home.as_deref())?;
+    entry.name = name;
+    check_rivals(&entry, Some(&target))?;
+    let undefined = Definition {
+        target,
+        mode: Mode::Incremental,
+        primary_key: Vec::new(),
+        update_key: None,
+        key_kind: None,
+        deletes: Deletes::Skip,
+    };
+    stream::save(&entry, &undefined)
+}
+
+/// Defines one of a wildcard's streams from that one's options and its own overrides. Gives its warnings.
+/// With `adopts`, it takes whatever table has its target's name, if that is a new target.
+pub fn define(
+    child: Entry,
+    wildcard: &Entry,
+    login: &Login,
+    source: &mut dyn Source,
+    adopts: bool,
+) -> Result<Vec<String>> {
+    let stored = stream::get(child.id)?;
+    let mut entry = Entry { options: inherited(&wildcard.options, &child.overrides), pending: false, ..child };
+    let changed = |key: &str| stored.entry.options.get(key) != entry.options.get(key);
+    let (retargeted, renamed) = (changed("target"), changed("name"));
+    let (name, target) = names(&entry, login, wildcard.home.as_deref())?;
+    if renamed {
+        entry.name = name;
+    }
+
+    let object = Object::Table(SourceTable::parse(&entry.object)?);
+    let parsed = entry.parsed()?;
+    let description = source.describe(&inflow_engine::definition::object(&entry.object, &parsed)?)?;
+    entry.notes = fit(&mut entry.options, &parsed, &description, &object);
+    // What was asked of this very stream is not dropped for want of a key: it is an error.
+    options::merge(&mut entry.options, &entry.overrides);
+
+    let is_new = retargeted || (stored.entry.pending && stored.known_table.is_none());
+    let target = if retargeted { target } else { stored.definition.target };
+    Ok(Draft { entry, target, adopts: adopts && is_new }.store(source, description)?.1)
+}
+
+/// Defines all of a wildcard's streams again. One that cannot be is left pending, and shows why.
+pub fn define_all(wildcard: &Entry, login: &Login, source: &mut dyn Source) -> Result<Vec<Error>> {
+    let mut failures = Vec::new();
+    for child in catalog::children(wildcard.id)? {
+        let child = stream::lock_entry(child)?;
+        let (id, name, missing) = (child.id, child.name.clone(), child.missing);
+        match define(child, wildcard, login, source, true) {
+            Ok(_) => {}
+            Err(error) if error.code.class() == "08" => return Err(error),
+            Err(error) => {
+                // Its job must not go on under the old options.
+                crate::worker::stop_stream(id);
+                catalog::set_pending(id, &error);
+                failures.extend(
+                    (!missing).then(|| Error { message: format!("stream \"{name}\" cannot run: {error}"), ..error }),
+                );
+            }
+        }
+    }
+    Ok(failures)
+}

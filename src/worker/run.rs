@@ -1,0 +1,112 @@
+//! What an attempt is to do, and the connection that it does it on.
+
+use std::cell::RefCell;
+
+use inflow_engine::source::Source;
+use inflow_engine::{Code, Result, backfill};
+use inflow_sources::Login;
+
+use super::{failpoint, sync};
+use crate::catalog::attempt::Attempt;
+use crate::catalog::job::{self, Job};
+use crate::catalog::stream::{self, Entry};
+use crate::catalog::{source, wildcard as kin};
+use crate::define::wildcard;
+use crate::pg::{process, transaction};
+
+/// A source's session keeps the rights and settings that it began with, so none is used for longer than this.
+const LONGEST_REUSE: i64 = 60_000;
+
+struct Connection {
+    login: Login,
+    opened: i64,
+    source: Box<dyn Source>,
+}
+
+thread_local!(static IDLE: RefCell<Option<Connection>> = const { RefCell::new(None) });
+
+pub(super) fn disconnect() {
+    IDLE.take();
+}
+
+fn connect(login: &Login) -> Result<Connection> {
+    let now = process::now();
+    let usable = |mut idle: Connection| {
+        (idle.login == *login && now - idle.opened < LONGEST_REUSE && idle.source.is_alive()).then_some(idle)
+    };
+    match IDLE.take().and_then(usable) {
+        Some(idle) => Ok(idle),
+        None => Ok(Connection {
+            login: login.clone(),
+            opened: now,
+            source: inflow_sources::connect(login, process::check_interrupts)?,
+        }),
+    }
+}
+
+pub(super) fn run(attempt: Attempt) -> Result<()> {
+    failpoint::begin_attempt();
+    transaction::begin();
+    let (job, entry) = (job::get(attempt.job)?, stream::entry(attempt.stream)?);
+    let login = source::login(&entry.source, entry.owner)?;
+    transaction::commit();
+    let chunk = if attempt.chunk > 0 { format!(", chunk {}", attempt.chunk) } else { String::new() };
+    process::report_activity(Some(&format!("pg_inflow job {}: {} {}{chunk}", attempt.job, job.kind, entry.name)));
+
+    failpoint::pass("connecting");
+    let mut connection = connect(&login)?;
+    let is_childs_sync = entry.parent.is_some() && job.kind == "sync";
+    match transaction::recover(|| work(attempt, &job, entry, &login, connection.source.as_mut())) {
+        Err(error) if is_childs_sync && error.code == Code::UNKNOWN_TABLE && is_gone(attempt, &login)? => {
+            return transaction::run(|| {
+                kin::set_missing(attempt.stream, true);
+                attempt.fence().and_then(|()| attempt.succeed())
+            });
+        }
+        outcome => outcome?,
+    }
+    // An idle connection would count against the source's limit without the queue knowing.
+    if login.options.max_connections.is_none() {
+        IDLE.set(Some(connection));
+    }
+    Ok(())
+}
+
+/// Whether the table that was not found is the stream's own, and not one in its `where` or in a trigger here.
+fn is_gone(attempt: Attempt, login: &Login) -> Result<bool> {
+    let table = inflow_engine::name::SourceTable::parse(&transaction::run(|| stream::entry(attempt.stream))?.object)?;
+    let described = connect(login)?.source.describe(&inflow_engine::schema::Object::Table(table));
+    Ok(described.is_err_and(|error| error.code == Code::UNKNOWN_TABLE))
+}
+
+fn work(attempt: Attempt, job: &Job, entry: Entry, login: &Login, source: &mut dyn Source) -> Result<()> {
+    transaction::begin();
+    if entry.is_wildcard {
+        let entry = stream::lock_entry(entry.id)?;
+        let expansion = wildcard::expand(&entry, login, source)?;
+        for child in kin::arriving(entry.id)?.into_iter().chain(expansion.arrived.iter().copied()) {
+            job::enqueue(child, job.full_load, Some(attempt.job))?;
+        }
+        attempt.fence()?;
+        kin::set_warnings(entry.id, &expansion.warnings(&entry));
+        attempt.succeed()?;
+        transaction::commit();
+        return Ok(());
+    }
+    if let Some(parent) = entry.parent.filter(|_| entry.pending || entry.missing) {
+        // Locked first, so that a change to the wildcard comes wholly before this or after it.
+        let child = Entry { missing: false, ..stream::lock_entry(entry.id)? };
+        wildcard::define(child, &stream::entry(parent)?, login, source, false)?;
+    }
+    let record = stream::get(entry.id)?;
+    let stream = record.stream()?;
+    transaction::commit();
+
+    if stream.definition.mode != inflow_engine::options::Mode::Backfill || attempt.chunk > 0 {
+        return sync::run(attempt, job, &record, &stream, login, source);
+    }
+    let (options, description) = (&stream.options.backfill, source.describe(&stream.object)?);
+    let key = backfill::key(&stream, None, &description)?;
+    let chunks = backfill::chunks(source, &stream.object, &description, &key, options, login.options.time_zone)?;
+    transaction::run(|| attempt.split(&chunks, options.threads()))
+}
