@@ -70,7 +70,8 @@ CREATE TABLE inflow._states (
     last_success    timestamptz,
     last_error      text,
     last_error_code text,
-    hint            text
+    hint            text,
+    error_is_ad_hoc boolean NOT NULL DEFAULT false
 );
 COMMENT ON TABLE inflow._states IS 'Private: each stream''s checkpoint, which commits with its rows.';
 
@@ -85,6 +86,10 @@ CREATE TABLE inflow._jobs (
     id              bigserial PRIMARY KEY,
     stream          bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
     kind            text NOT NULL,
+    -- As it was when the job was queued, so that each source's oldest jobs are found by an index.
+    source          text NOT NULL,
+    -- Queued by backfill(), rather than as one of the stream's own runs.
+    ad_hoc          boolean NOT NULL DEFAULT false,
     -- The wildcard's job that queued this one.
     parent          bigint,
     -- Set once a backfill has its chunks, which are then in the queue in its place.
@@ -120,6 +125,9 @@ CREATE TABLE inflow._jobs (
 );
 CREATE INDEX _jobs_stream ON inflow._jobs (stream, id);
 CREATE INDEX _jobs_open ON inflow._jobs (stream) WHERE state IN ('queued', 'running');
+CREATE INDEX _jobs_queue ON inflow._jobs (source, run_at, id) WHERE state IN ('queued', 'running');
+CREATE INDEX _jobs_running ON inflow._jobs (id) WHERE state = 'running';
+CREATE INDEX _jobs_deadline ON inflow._jobs (deadline) WHERE state IN ('queued', 'running') AND deadline IS NOT NULL;
 CREATE INDEX _jobs_parent ON inflow._jobs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX _jobs_finished ON inflow._jobs (finished_at) WHERE finished_at IS NOT NULL;
 COMMENT ON TABLE inflow._jobs IS 'Private: the queue, and its history.';

@@ -58,21 +58,25 @@ fn backfill(
         let mut options = super::options(options)?;
         super::add_arguments(&mut options, &[("range", range), ("chunk_size", chunk_size)])?;
         let asked = BackfillOptions::parse(&options, value::parse_interval)?;
-        let mut jobs = Vec::new();
+        let (mut jobs, mut skipped) = (Vec::new(), None);
         for summary in runnable(streams, |stream| !stream.missing)?.into_iter().filter(|stream| !stream.is_wildcard) {
             match queue_backfill(summary.id, &asked, key) {
-                // Of a wildcard's tables, some may have no such key.
+                // Of a wildcard's tables, some may have no key that suits.
                 Err(error)
                     if summary.inherits
                         && !summary.named
-                        && matches!(error.code, Code::WRONG_STATE | Code::UNKNOWN_COLUMN) =>
+                        && matches!(
+                            error.code,
+                            Code::WRONG_STATE | Code::UNKNOWN_COLUMN | Code::WRONG_TYPE | Code::INVALID_PARAMETER
+                        ) =>
                 {
                     warning(format!("stream \"{}\" is not backfilled: {error}", summary.name));
+                    skipped.get_or_insert(error);
                 }
                 queued => jobs.push(queued?),
             }
         }
-        Ok(jobs)
+        skipped.filter(|_| jobs.is_empty()).map_or(Ok(jobs), Err)
     })
 }
 

@@ -94,6 +94,9 @@ fn add(mut entry: Entry, if_exists: IfExists) -> Result<String> {
         // It keeps its owner, who must be able to run it.
         (entry.id, entry.owner) = (old.id, old.owner);
     } else if let Some(child) = child {
+        if if_exists == IfExists::Skip {
+            return if_exists.replaces("stream", &child.name).map(|_| child.name);
+        }
         entry.id = child.id;
         let (before, after) = (child.parsed()?.shaping, entry.parsed()?.shaping);
         if (before.select.is_some() || !before.exclude.is_empty())
@@ -126,7 +129,7 @@ fn store(mut entry: Entry, target: TableName, adopts: bool) -> Result<String> {
     let mut source = inflow_sources::connect(&login, process::check_interrupts)?;
     let (name, when) = (entry.name.clone(), when(&entry, options.schedule.as_ref())?);
     let warnings = if let Some(parent) = entry.parent {
-        wildcard::define(entry, &stream::entry(parent)?, &login, source.as_mut(), true)?
+        wildcard::define(entry, &stream::entry(parent)?, &login, source.as_mut(), true)?.0
     } else if entry.is_wildcard {
         store_wildcard(&mut entry, &login, source.as_mut(), &when)?
     } else {
@@ -148,6 +151,10 @@ fn store_wildcard(entry: &mut Entry, login: &Login, source: &mut dyn Source, whe
             "With a query, object is only a label: give one without * or ?.",
         ));
     }
+    if entry.parsed()?.target.is_some_and(|target| !target.to_lowercase().contains("{stream_table}")) {
+        return Err(Error::new(Code::DUPLICATE_OBJECT, "all of this wildcard's tables would map to one target")
+            .hint("Put {stream_table} in the target."));
+    }
     define::check_rivals(entry, None)?;
     entry.id = stream::save(entry, &())?;
     let mut expansion = wildcard::expand(entry, login, source)?;
@@ -156,14 +163,7 @@ fn store_wildcard(entry: &mut Entry, login: &Login, source: &mut dyn Source, whe
     }
     let mut warnings = expansion.warnings(entry);
     kin::set_warnings(entry.id, &warnings);
-    let failures = wildcard::define_all(entry, login, source)?;
-    // What is wrong with the options themselves is wrong for the call.
-    if let Some(error) =
-        failures.iter().find(|error| error.code == Code::DUPLICATE_OBJECT || error.code == Code::NOT_SUPPORTED)
-    {
-        return Err(error.clone());
-    }
-    warnings.extend(failures.iter().map(Error::to_string));
+    warnings.extend(wildcard::define_all(entry, login, source)?);
     notice(format!(
         "wildcard \"{}\" has a stream for each of {} tables; inflow.streams shows their modes and keys. {when}",
         entry.name, expansion.tables

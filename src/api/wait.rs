@@ -75,42 +75,25 @@ fn describe(rows: u64, milliseconds: i64, share: Option<f64>) -> String {
     format!("{rows} rows read, {:.0} a second{}", rows as f64 / seconds, ahead.unwrap_or_default())
 }
 
-#[derive(Deserialize)]
-struct Tally {
-    open: u64,
-    unknown: Option<i64>,
-    /// Microseconds since the wait began.
-    waited: i64,
-}
-
 #[pg_extern(sql = false)]
-fn poll(jobs: Option<Vec<Option<i64>>>, began: Option<pgrx::AnyElement>, timeout: Option<Interval>) -> bool {
+fn poll(jobs: Option<Vec<Option<i64>>>, began: Option<TimestampWithTimeZone>, timeout: Option<Interval>) -> bool {
+    thread_local!(static LAST_BEGAN: Cell<i64> = const { Cell::new(0) });
     thread_local!(static LAST_WAITED: Cell<Nanos> = const { Cell::new(0) });
     call(|| {
         let jobs: Vec<i64> =
             required(jobs, "jobs")?.into_iter().map(|job| required(job, "a job's id")).collect::<Result<_>>()?;
-        let began = role::with_settings(&crate::target::cast::SETTINGS, || began.as_ref().map(crate::pg::value::text));
         let endings = with_board(|board| board.endings);
-        // Through the view, so that a role can wait only for what it can see.
-        let tally = "SELECT count(*) FILTER (WHERE j.state IN ('queued', 'running'))
-                              + (SELECT count(*) FROM inflow.jobs WHERE parent = ANY ($1::bigint[]) AND state IN ('queued', 'running')) AS open,
-                            min(wanted) FILTER (WHERE j.id IS NULL) AS unknown,
-                            coalesce(1e6 * extract(epoch FROM clock_timestamp() - $2::timestamptz), 0)::bigint AS waited
-                     FROM unnest($1::bigint[]) wanted
-                     LEFT JOIN (SELECT id, state FROM inflow.jobs WHERE id = ANY ($1::bigint[])) j ON j.id = wanted";
-        let tally: Option<Tally> = role::with_system_path(|| sql::rows(tally, &[&jobs, &began]))?.pop();
-        let Some(Tally { open: open @ 1.., unknown: None, waited }) = tally else {
-            return tally.and_then(|tally| tally.unknown).map_or(Ok(true), |id| Err(job::unknown(id)));
-        };
-        if job::any_uncommitted(&jobs) {
-            return Err(Error::new(
-                Code::ACTIVE_TRANSACTION,
-                "a job cannot start before the transaction that queued it commits",
-            )
-            .hint("Commit after inflow.start(), and then call inflow.await()."));
+        let (began, open) = (required(began, "began")?, job::count_open(&jobs)?);
+        // At the start of a wait and at its end. In between, it could only delay the same error.
+        if LAST_BEGAN.replace(began.into()) != i64::from(began) || open == 0 {
+            job::check_awaitable(&jobs)?;
+        }
+        if open == 0 {
+            return Ok(true);
         }
 
-        let waited = Nanos::from(waited) * 1000;
+        let micros = |time: TimestampWithTimeZone| Nanos::from(i64::from(time));
+        let waited = (micros(pgrx::datum::datetime_support::clock_timestamp()) - micros(began)) * 1000;
         let left = timeout.map(|timeout| nanos(timeout) - waited);
         if left.is_some_and(|left| left <= 0) {
             return Err(Error::new(

@@ -66,13 +66,14 @@ struct Held {
     version: String,
     failures: u32,
     retries: Option<u32>,
+    ad_hoc: bool,
 }
 
 impl Attempt {
     /// Locks the stream's checkpoint and the job. `None` if this attempt is no longer the one that runs.
     fn hold(&self) -> Result<Option<Held>> {
         let held: Option<Held> = super::row(
-            "SELECT t.version, j.failures, (s.options ->> 'retries')::integer AS retries
+            "SELECT t.version, j.failures, j.ad_hoc, (s.options ->> 'retries')::integer AS retries
              FROM inflow._states t JOIN inflow._streams s ON s.id = t.stream JOIN inflow._jobs j ON j.stream = s.id
              WHERE j.id = $1::bigint AND j.state = 'running' AND ($2::integer > 0 OR (j.attempt = $3::integer AND j.threads IS NULL))
              FOR NO KEY UPDATE OF t, j",
@@ -130,12 +131,13 @@ impl Attempt {
     }
 
     fn succeed_job(&self) {
-        // A backfill of part of a stream does not make the whole of it fresh.
+        // A backfill of part of a stream does not make the whole of it fresh, or mend what fails its syncs.
         super::execute(
             "UPDATE inflow._states t
-             SET last_success = CASE WHEN j.kind = s.kind AND NOT s.missing THEN clock_timestamp() ELSE last_success END,
+             SET last_success = CASE WHEN NOT j.ad_hoc AND NOT s.missing THEN clock_timestamp() ELSE last_success END,
                  last_error = NULL, last_error_code = NULL, hint = NULL
-             FROM inflow._jobs j JOIN inflow._streams s ON s.id = j.stream WHERE j.id = $1::bigint AND t.stream = s.id",
+             FROM inflow._jobs j JOIN inflow._streams s ON s.id = j.stream 
+             WHERE j.id = $1::bigint AND t.stream = s.id AND (NOT j.ad_hoc OR t.error_is_ad_hoc)",
             &[&self.job],
         );
         job::end(self.job, "succeeded", None);
@@ -222,10 +224,10 @@ impl Attempt {
 
     /// Fails the work, or queues it for later if the fault may pass.
     pub fn fail(&self, error: &Error) -> Result<()> {
-        let Some(Held { failures, retries, .. }) = self.hold()? else { return Ok(()) };
+        let Some(Held { failures, retries, ad_hoc, .. }) = self.hold()? else { return Ok(()) };
         let chance = RandomState::new().hash_one(self.job) as u32;
         let delay = retry::delay(error.code, failures + 1, retries.unwrap_or(retry::DEFAULT_RETRIES), chance);
-        stream::set_error(self.stream, Some(error));
+        stream::set_error(self.stream, error, ad_hoc);
         match (delay, self.chunk) {
             (None, 0) => {
                 job::end(self.job, "failed", Some(error));

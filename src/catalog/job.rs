@@ -42,7 +42,7 @@ fn queued(ids: Vec<i64>) -> Result<i64> {
 pub fn enqueue(stream: i64, full_load: bool, parent: Option<i64>) -> Result<i64> {
     // Under an older snapshot, another transaction's job may look queued and have ended long ago.
     queued(super::column(
-        "WITH stream AS (SELECT id, kind FROM inflow._streams WHERE id = $1::bigint),
+        "WITH stream AS (SELECT id, kind, source FROM inflow._streams WHERE id = $1::bigint),
          queued AS (
              SELECT j.id, full_load >= $2::boolean AND run_at <= clock_timestamp() AND $4 IS NULL AS ready FROM inflow._jobs j, stream
              WHERE j.stream = $1::bigint AND j.state = 'queued' AND j.kind = stream.kind AND j.threads IS NULL AND ($4 IS NULL OR j.parent IS NULL)
@@ -53,8 +53,8 @@ pub fn enqueue(stream: i64, full_load: bool, parent: Option<i64>) -> Result<i64>
              WHERE id = (SELECT id FROM queued WHERE NOT ready) AND state = 'queued' RETURNING id),
          reused AS (SELECT id FROM queued WHERE ready UNION ALL SELECT id FROM readied),
          added AS (
-             INSERT INTO inflow._jobs (stream, kind, full_load, parent)
-             SELECT id, kind, $2::boolean, $4::bigint FROM stream WHERE NOT EXISTS (SELECT FROM reused) RETURNING id)
+             INSERT INTO inflow._jobs (stream, kind, source, full_load, parent)
+             SELECT id, kind, source, $2::boolean, $4::bigint FROM stream WHERE NOT EXISTS (SELECT FROM reused) RETURNING id)
          SELECT id FROM reused UNION ALL SELECT id FROM added",
         &[&stream, &full_load, &transaction::sees_new_commits(), &parent],
     )?)
@@ -62,7 +62,8 @@ pub fn enqueue(stream: i64, full_load: bool, parent: Option<i64>) -> Result<i64>
 
 pub fn enqueue_backfill(stream: i64, chunks: &[Chunk], threads: u32) -> Result<i64> {
     let job = queued(super::column(
-        "INSERT INTO inflow._jobs (stream, kind) VALUES ($1::bigint, 'backfill') RETURNING id",
+        "INSERT INTO inflow._jobs (stream, kind, source, ad_hoc)
+         SELECT id, 'backfill', source, true FROM inflow._streams WHERE id = $1::bigint RETURNING id",
         &[&stream],
     )?)?;
     add_chunks(job, chunks, threads);
@@ -98,11 +99,32 @@ pub fn requeue_ended(id: i64, force: bool) -> bool {
     changed > 0
 }
 
-/// Whether this transaction queued one of these jobs, which therefore cannot start before it commits.
-pub fn any_uncommitted(ids: &Vec<i64>) -> bool {
-    let statement = "SELECT FROM inflow._jobs
-                     WHERE pg_current_xact_id_if_assigned() IS NOT NULL AND id = ANY ($1::bigint[]) AND queued_by = pg_current_xact_id_if_assigned()";
-    super::execute(statement, &[ids]) > 0
+/// How many of these jobs, and of those that they have queued, have not ended.
+pub fn count_open(ids: &Vec<i64>) -> Result<u64> {
+    let open = "SELECT count(*) FROM inflow._jobs WHERE state IN ('queued', 'running')
+                  AND (id IN (SELECT unnest($1::bigint[])) OR parent IN (SELECT unnest($1::bigint[])))";
+    Ok(super::column(open, &[ids])?.pop().unwrap_or(0))
+}
+
+/// An error unless the caller may see each of these jobs, and none is waiting for this very transaction to commit.
+pub fn check_awaitable(ids: &Vec<i64>) -> Result<()> {
+    let unknown_or_own: Vec<(i64, bool)> = super::column(
+        "SELECT json_build_array(wanted, j.id IS NULL) FROM unnest($1::bigint[]) wanted
+         LEFT JOIN (inflow._jobs j JOIN inflow._streams s ON s.id = j.stream)
+                ON j.id = wanted AND j.id = ANY ($1::bigint[])
+               AND (pg_has_role($2::oid, s.owner, 'USAGE') OR pg_has_role($2::oid, 'pg_monitor', 'USAGE'))
+         WHERE j.id IS NULL OR (j.state = 'queued' AND j.queued_by = pg_current_xact_id_if_assigned()) LIMIT 1",
+        &[ids, &role::current()],
+    )?;
+    match unknown_or_own.first() {
+        None => Ok(()),
+        Some(&(id, true)) => Err(unknown(id)),
+        Some(_) => Err(Error::new(
+            Code::ACTIVE_TRANSACTION,
+            "a job cannot start before the transaction that queued it commits",
+        )
+        .hint("Commit after inflow.start(), and then call inflow.await().")),
+    }
 }
 
 /// False if the job had ended.
@@ -112,13 +134,32 @@ pub fn cancel(id: i64) -> bool {
     end(id, "cancelled", Some(&error))
 }
 
-pub fn time_out(id: i64, stream: i64) {
+pub fn time_out(id: i64, stream: i64) -> Result<()> {
     let error = Error::new(Code::CANCELLED, "the job ran past its stream's timeout")
         .hint(format!("What it committed stays. Raise the option timeout, or go on with inflow.retry({id})."));
-    super::execute("SELECT FROM inflow._states WHERE stream = $1::bigint FOR NO KEY UPDATE", &[&stream]);
-    if end(id, "failed", Some(&error)) {
-        super::stream::set_error(stream, Some(&error));
+    // The scheduler waits for nobody: a later look finds the job again.
+    let lock = "SELECT j.ad_hoc FROM inflow._states t JOIN inflow._jobs j ON j.stream = t.stream
+                WHERE j.id = $1::bigint AND j.deadline < now() FOR NO KEY UPDATE OF t, j SKIP LOCKED";
+    if let Some(ad_hoc) = super::column(lock, &[&id])?.pop()
+        && end(id, "failed", Some(&error))
+    {
+        super::stream::set_error(stream, &error, ad_hoc);
     }
+    Ok(())
+}
+
+/// Has a stream's open backfills begin again, since their finished chunks were of the stream as it was.
+pub fn redo_chunks(stream: i64) {
+    super::execute(
+        "SELECT FROM inflow._jobs WHERE stream = $1::bigint AND state IN ('queued', 'running') AND threads IS NOT NULL FOR NO KEY UPDATE",
+        &[&stream],
+    );
+    super::execute(
+        "WITH open AS (
+             UPDATE inflow._jobs SET prepared = false WHERE stream = $1::bigint AND state IN ('queued', 'running') AND threads IS NOT NULL RETURNING id)
+         UPDATE inflow._chunks SET state = 'queued', finished_at = NULL WHERE job IN (TABLE open) AND state = 'succeeded'",
+        &[&stream],
+    );
 }
 
 /// Ends an open job, with its open chunks, and tells the listeners.

@@ -20,22 +20,19 @@ pub struct Outlook {
     pub overdue: Vec<(i64, i64)>,
     /// Milliseconds until a schedule is due, which may be past.
     pub next_schedule: Option<i64>,
-    /// Milliseconds until a job that is waiting to try again may.
-    pub next_retry: Option<i64>,
 }
 
 pub fn outlook() -> Result<Outlook> {
     let outlook = super::row(
         "SELECT EXISTS (SELECT FROM inflow._activations WHERE database = $1::oid) AS has_streams,
-                count(*) > 0 AS has_open_jobs,
-                coalesce(json_agg(json_build_array(j.id, j.stream)) FILTER (WHERE j.deadline < now()), '[]') AS overdue,
-                ceil(1000 * extract(epoch FROM min(j.run_at) FILTER (WHERE j.run_at > now()) - now()))::bigint AS next_retry,
+                EXISTS (SELECT FROM inflow._jobs j WHERE j.state IN ('queued', 'running')
+                          AND (SELECT database FROM inflow._activations WHERE stream = j.stream) = $1::oid) AS has_open_jobs,
+                (SELECT coalesce(json_agg(json_build_array(id, stream)), '[]') FROM inflow._jobs
+                 WHERE state IN ('queued', 'running') AND deadline < now()) AS overdue,
                 (SELECT ceil(1000 * extract(epoch FROM s.next_run - now()))::bigint FROM inflow._streams s
                  WHERE s.next_run IS NOT NULL AND NOT s.paused AND NOT s.missing
                    AND (SELECT database FROM inflow._activations WHERE stream = s.id) = $1::oid
-                 ORDER BY s.next_run LIMIT 1) AS next_schedule
-         FROM inflow._jobs j JOIN inflow._activations a ON a.stream = j.stream AND a.database = $1::oid
-         WHERE j.state IN ('queued', 'running')",
+                 ORDER BY s.next_run LIMIT 1) AS next_schedule",
         &[&process::database()],
     )?;
     Ok(outlook.unwrap_or_default())
@@ -54,7 +51,7 @@ pub fn enqueue_scheduled() -> Result<()> {
         "SELECT s.id, s.options ->> 'schedule' AS schedule, (1e6 * extract(epoch FROM s.next_run))::bigint AS due
          FROM inflow._streams s JOIN inflow._activations a ON a.stream = s.id AND a.database = $1::oid
          WHERE s.next_run <= now() AND NOT s.paused AND NOT s.missing
-           AND NOT EXISTS (SELECT FROM inflow._jobs j WHERE j.stream = s.id AND j.kind = s.kind AND j.state IN ('queued', 'running'))
+           AND NOT EXISTS (SELECT FROM inflow._jobs j WHERE j.stream = s.id AND NOT j.ad_hoc AND j.state IN ('queued', 'running'))
          FOR NO KEY UPDATE OF s SKIP LOCKED",
         &[&process::database()],
     )?;
@@ -67,8 +64,8 @@ pub fn enqueue_scheduled() -> Result<()> {
         super::execute(
             "WITH moved AS (
                  UPDATE inflow._streams s SET next_run = 'epoch'::timestamptz + (due ->> 1)::bigint * interval '1 microsecond'
-                 FROM jsonb_array_elements($1::jsonb) due WHERE s.id = (due ->> 0)::bigint RETURNING s.id, s.kind)
-             INSERT INTO inflow._jobs (stream, kind) SELECT id, kind FROM moved ORDER BY id",
+                 FROM jsonb_array_elements($1::jsonb) due WHERE s.id = (due ->> 0)::bigint RETURNING s.id, s.kind, s.source)
+             INSERT INTO inflow._jobs (stream, kind, source) SELECT id, kind, source FROM moved ORDER BY id",
             &[&Json(next)],
         );
     }
@@ -88,25 +85,30 @@ pub struct Open {
 /// What is running, and for each source the oldest few jobs that have something due, oldest first.
 pub fn open_work(each: usize) -> Result<Vec<Open>> {
     super::rows(
-        "WITH open AS (
-             SELECT j.id AS job, j.stream, s.source, s.owner::oid, j.state, j.attempt, j.run_at,
-                    CASE WHEN j.prepared THEN j.threads WHEN j.threads IS NOT NULL THEN 1 END AS threads
-             FROM inflow._jobs j JOIN inflow._streams s ON s.id = j.stream
-             JOIN inflow._activations a ON a.stream = j.stream AND a.database = $1::oid
-             WHERE j.state IN ('queued', 'running')),
-         due AS (
-             SELECT DISTINCT ON (stream) * FROM open
-             WHERE CASE WHEN threads IS NULL THEN state = 'queued' AND run_at <= clock_timestamp()
-                        ELSE EXISTS (SELECT FROM inflow._chunks c WHERE c.job = open.job AND c.state = 'queued' AND c.run_at <= clock_timestamp()) END
-             ORDER BY stream, run_at, job)
-         SELECT job, stream, source, owner, threads, attempt AS running, 0 AS chunk, run_at FROM open WHERE state = 'running' AND threads IS NULL
-         UNION ALL
-         SELECT o.job, stream, source, owner, threads, c.attempt, c.number, o.run_at
-         FROM open o JOIN inflow._chunks c ON c.job = o.job AND c.state = 'running' WHERE threads IS NOT NULL
-         UNION ALL
-         SELECT job, stream, source, owner, threads, NULL, 0, run_at
-         FROM (SELECT *, row_number() OVER (PARTITION BY source ORDER BY run_at, job) AS place FROM due) due WHERE place <= $2::bigint
-         ORDER BY run_at, job",
+        // The sources are found by skipping through the index, so a look costs the same however long the queue is.
+        "WITH RECURSIVE sources AS (
+             SELECT min(source) AS name FROM inflow._jobs WHERE state IN ('queued', 'running')
+             UNION ALL
+             SELECT (SELECT min(source) FROM inflow._jobs WHERE state IN ('queued', 'running') AND source > name) FROM sources WHERE name IS NOT NULL),
+         due AS NOT MATERIALIZED (
+             SELECT * FROM inflow._jobs j
+             WHERE state IN ('queued', 'running') AND (deadline < now()) IS NOT TRUE
+               AND CASE WHEN threads IS NULL THEN state = 'queued' AND run_at <= statement_timestamp()
+                        ELSE EXISTS (SELECT FROM inflow._chunks c WHERE c.job = j.id AND c.state = 'queued' AND c.run_at <= statement_timestamp() OFFSET 0) END),
+         work AS (
+             SELECT j.id, j.stream, j.threads, j.prepared, j.run_at, coalesce(c.attempt, j.attempt) AS running, coalesce(c.number, 0) AS chunk
+             FROM inflow._jobs j LEFT JOIN inflow._chunks c ON c.job = j.id AND c.state = 'running'
+             WHERE j.state = 'running' AND (j.threads IS NULL OR c.number IS NOT NULL)
+               AND (SELECT database FROM inflow._activations WHERE stream = j.stream) = $1::oid
+             UNION ALL
+             SELECT j.*, NULL, 0 FROM sources, LATERAL (
+                 SELECT id, stream, threads, prepared, run_at FROM due j
+                 WHERE j.source = sources.name AND (SELECT database FROM inflow._activations WHERE stream = j.stream) = $1::oid
+                   AND NOT EXISTS (SELECT FROM due o WHERE o.stream = j.stream AND (o.run_at, o.id) < (j.run_at, j.id) OFFSET 0)
+                 ORDER BY run_at, id LIMIT $2::bigint) j)
+         SELECT w.id AS job, w.stream, s.source, s.owner::oid, w.running, w.chunk,
+                CASE WHEN w.prepared THEN w.threads WHEN w.threads IS NOT NULL THEN 1 END AS threads
+         FROM work w, LATERAL (SELECT source, owner FROM inflow._streams WHERE id = w.stream LIMIT 1) s ORDER BY w.run_at, w.id",
         &[&process::database(), &each],
     )
 }

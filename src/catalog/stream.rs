@@ -232,17 +232,17 @@ pub fn save_state(record: &Record, warnings: Option<&[String]>) -> Result<()> {
     Ok(())
 }
 
-/// What `inflow.status` shows of the last attempt.
-pub(super) fn set_error(id: i64, error: Option<&Error>) {
+/// What `inflow.status` shows of a failed attempt. That of an `ad_hoc` backfill does not hide a sync's.
+pub(super) fn set_error(id: i64, error: &Error, ad_hoc: bool) {
     super::execute(
-        "UPDATE inflow._states SET last_error = $2, last_error_code = $3, hint = $4 WHERE stream = $1::bigint",
-        &[
-            &id,
-            &error.map(|error| &error.message),
-            &error.map(|error| error.code.as_str()),
-            &error.and_then(|error| error.hint.as_ref()),
-        ],
+        "UPDATE inflow._states SET last_error = $2, last_error_code = $3, hint = $4, error_is_ad_hoc = $5::boolean
+         WHERE stream = $1::bigint AND (NOT $5::boolean OR last_error IS NULL OR error_is_ad_hoc)",
+        &[&id, &error.message, &error.code.as_str(), &error.hint, &ad_hoc],
     );
+}
+
+pub fn forget_success(id: i64) {
+    super::execute("UPDATE inflow._states SET last_success = NULL WHERE stream = $1::bigint", &[&id]);
 }
 
 pub fn pause(id: i64) {

@@ -46,7 +46,7 @@ pub fn set_missing(id: i64, missing: bool) {
 pub fn set_pending(id: i64, error: &Error) {
     super::execute("UPDATE inflow._streams SET pending = true WHERE id = $1::bigint", &[&id]);
     super::execute("UPDATE inflow._states SET version = gen_random_uuid() WHERE stream = $1::bigint", &[&id]);
-    super::stream::set_error(id, Some(error));
+    super::stream::set_error(id, error, false);
 }
 
 pub fn set_warnings(id: i64, warnings: &[String]) {

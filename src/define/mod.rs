@@ -16,6 +16,7 @@ use inflow_engine::survey::Survey;
 use inflow_engine::{Code, Error, Result, backfill};
 use inflow_sources::Login;
 
+use crate::catalog::job;
 use crate::catalog::stream::{self, Entry, Record};
 use crate::pg::value;
 use crate::{target, worker};
@@ -104,6 +105,11 @@ impl Draft {
             target::check_can_create(&target, entry.owner)?;
         }
         let has_rows = local.table.as_ref().is_some_and(|table| !table.is_empty);
+        if has_rows && local.is_strange && entry.parent.is_some() {
+            return Err(Error::new(Code::WRONG_STATE, format!("target {target} already holds rows"))
+                .detail("A wildcard does not take over such a table unattended.")
+                .hint("To adopt it, add a stream for this table by name."));
+        }
         let same_table = same_target.filter(|previous| known_table.is_none() || previous.known_table == known_table);
         let rows_are_ours = !local.is_strange
             && same_table
@@ -125,6 +131,12 @@ impl Draft {
 
         let warnings = plan.warnings;
         let id = stream::save(&entry, &new.definition)?;
+        if let Some(previous) = previous.filter(|previous| previous.state != state) {
+            job::redo_chunks(id);
+            if previous.definition.target != new.definition.target {
+                stream::forget_success(id);
+            }
+        }
         let record = Record {
             entry: Entry { id, ..entry },
             definition: new.definition,

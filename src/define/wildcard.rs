@@ -3,7 +3,7 @@
 //! A stream is first stored as pending, with a name and a target alone. Whoever then fails to define it
 //! leaves it pending, and its next job tries again. So a table that cannot be read fails only its own stream.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use inflow_engine::definition::Definition;
 use inflow_engine::name::SourceTable;
@@ -11,8 +11,8 @@ use inflow_engine::options::{self, Deletes, Mode};
 use inflow_engine::schema::Object;
 use inflow_engine::selector::Pattern;
 use inflow_engine::source::Source;
-use inflow_engine::wildcard::{fit, inherited};
-use inflow_engine::{Error, Result};
+use inflow_engine::wildcard::{absent_names, fit, inherited};
+use inflow_engine::{Code, Error, Result};
 use inflow_sources::Login;
 
 use super::{Draft, check_rivals, names};
@@ -106,7 +106,8 @@ fn add_pending(wildcard: &Entry, login: &Login, table: &SourceTable) -> Result<i
     stream::save(&entry, &undefined)
 }
 
-/// Defines one of a wildcard's streams from that one's options and its own overrides. Gives its warnings.
+/// Defines one of a wildcard's streams from that one's options and its own overrides. Gives its warnings,
+/// and the columns that the options name and its table lacks.
 /// With `adopts`, it takes whatever table has its target's name, if that is a new target.
 pub fn define(
     child: Entry,
@@ -114,7 +115,7 @@ pub fn define(
     login: &Login,
     source: &mut dyn Source,
     adopts: bool,
-) -> Result<Vec<String>> {
+) -> Result<(Vec<String>, BTreeSet<String>)> {
     let stored = stream::get(child.id)?;
     let mut entry = Entry { options: inherited(&wildcard.options, &child.overrides), pending: false, ..child };
     let changed = |key: &str| stored.entry.options.get(key) != entry.options.get(key);
@@ -133,18 +134,25 @@ pub fn define(
 
     let is_new = retargeted || (stored.entry.pending && stored.known_table.is_none());
     let target = if retargeted { target } else { stored.definition.target };
-    Ok(Draft { entry, target, adopts: adopts && is_new }.store(source, description)?.1)
+    let absent = absent_names(&parsed, &description);
+    Ok((Draft { entry, target, adopts: adopts && is_new }.store(source, description)?.1, absent))
 }
 
-/// Defines all of a wildcard's streams again. One that cannot be is left pending, and shows why.
-pub fn define_all(wildcard: &Entry, login: &Login, source: &mut dyn Source) -> Result<Vec<Error>> {
-    let mut failures = Vec::new();
+/// Defines all of a wildcard's streams again, and gives warnings. One that cannot be is left pending, and shows
+/// why; but what is wrong with the options themselves is an error.
+pub fn define_all(wildcard: &Entry, login: &Login, source: &mut dyn Source) -> Result<Vec<String>> {
+    let mut failures: Vec<Error> = Vec::new();
+    let mut nowhere: Option<BTreeSet<String>> = None;
     for child in catalog::children(wildcard.id)? {
         let child = stream::lock_entry(child)?;
         let (id, name, missing) = (child.id, child.name.clone(), child.missing);
         match define(child, wildcard, login, source, true) {
-            Ok(_) => {}
-            Err(error) if error.code.class() == "08" => return Err(error),
+            Ok((_, absent)) => nowhere = Some(nowhere.map_or(absent.clone(), |so_far| &so_far & &absent)),
+            Err(error)
+                if error.code.class() == "08" || matches!(error.code, Code::DUPLICATE_OBJECT | Code::NOT_SUPPORTED) =>
+            {
+                return Err(error);
+            }
             Err(error) => {
                 // Its job must not go on under the old options.
                 crate::worker::stop_stream(id);
@@ -155,5 +163,14 @@ pub fn define_all(wildcard: &Entry, login: &Login, source: &mut dyn Source) -> R
             }
         }
     }
-    Ok(failures)
+    if let Some(error) = failures.iter().find(|error| {
+        nowhere.is_none() && matches!(error.code, Code::INVALID_PARAMETER | Code::PAST_LIMIT | Code::SYNTAX)
+    }) {
+        return Err(error.clone());
+    }
+    let misspelt = nowhere
+        .into_iter()
+        .flatten()
+        .map(|name| format!("the options name column \"{name}\", which none of the tables has"));
+    Ok(failures.iter().map(Error::to_string).chain(misspelt).collect())
 }

@@ -7,6 +7,7 @@ mod alter;
 pub mod cast;
 mod inspect;
 mod merge;
+mod parts;
 pub mod sift;
 mod stage;
 mod writer;

@@ -1,7 +1,6 @@
 //! Writes one transaction's rows: straight into a table of our own making where that is safe, and
 //! otherwise into a stage and from there by SQL.
 
-use inflow_engine::batch::{Batch, Reject};
 use inflow_engine::options::BadRows;
 use inflow_engine::plan::{Plan, Write};
 use inflow_engine::schema::Type;
@@ -12,18 +11,18 @@ use inflow_engine::{Code, Error, Result, guard};
 
 use super::cast::{self, Cast};
 use super::merge::Merge;
+use super::parts::{Batches, Parts};
 use super::sift::Sieve;
 use super::stage::Stage;
 use super::{RejectSink, inspect};
 use crate::catalog::stream::Record;
-use crate::pg::{copy, role, sql};
-
-/// Binary COPY keeps this many rows in memory whatever their size, so wide rows must end it sooner.
-const ROWS_THAT_COPY_KEEPS: u64 = 1000;
-const MOST_BYTES_KEPT: usize = 8 << 20;
+use crate::pg::{role, sql};
 
 /// Rows that can be merged in parts are merged after this much, while the source sends more. It fits `temp_buffers`.
 const MERGE_EVERY: usize = 6 << 20;
+
+/// Each guess that rows are new is a subtransaction, and more than 64 in one transaction slow every session's snapshots.
+const MOST_GUESSES: u32 = 48;
 
 /// Leave to remove the rows that a read did not bring. Only a complete read gives it.
 pub struct Removal<'a> {
@@ -89,53 +88,76 @@ impl<'a> Writer<'a> {
         Ok(self.table.insert(table).clone())
     }
 
-    /// The table and columns that COPY writes to.
-    fn destination(&mut self) -> Result<(u32, Vec<String>)> {
-        let (plan, fields) = (self.plan, &self.plan.layout.fields);
-        if plan.write == Write::Insert && plan.state.created {
-            let table = self.hold()?;
-            if table.is_plain && fields.iter().all(|field| takes_as_it_is(&table, field)) {
-                return Ok((table.oid, fields.iter().map(|field| field.name.clone()).collect()));
-            }
-        }
-        let stage = self.stage.insert(Stage::open(fields, plan.write == Write::Upsert { unique: false })?);
-        Ok((stage.oid, stage.columns.clone()))
+    /// The target and its columns, if COPY may write to it directly.
+    fn direct(&mut self) -> Result<Option<(u32, Vec<String>)>> {
+        let (fields, table) = (&self.plan.layout.fields, self.hold()?);
+        let fits =
+            self.plan.state.created && table.is_plain && fields.iter().all(|field| takes_as_it_is(&table, field));
+        Ok(fits.then(|| (table.oid, fields.iter().map(|field| field.name.clone()).collect())))
+    }
+
+    fn stage(&mut self) -> Result<&mut Stage> {
+        let stage = match self.stage.take() {
+            Some(stage) => stage,
+            None => Stage::open(&self.plan.layout.fields, self.plan.write == Write::Upsert { unique: false })?,
+        };
+        Ok(self.stage.insert(stage))
     }
 
     /// Takes batches until `next` gives `None`.
-    pub fn take(&mut self, next: &mut dyn FnMut() -> Result<Option<Batch>>, reject: RejectSink<'_>) -> Result<()> {
+    pub fn take(&mut self, next: Batches<'_>, reject: RejectSink<'_>) -> Result<()> {
         let in_parts =
             !self.plan.remove_missing && matches!(self.plan.write, Write::Insert | Write::Upsert { unique: true });
-        let mut destination = None;
-        while let Some(first) = next()? {
-            let (table, columns) = match &destination {
-                Some(known) => known,
-                None => destination.insert(self.destination()?),
-            };
-            let most = if in_parts && self.stage.is_some() { MERGE_EVERY } else { usize::MAX };
-            let mut statement = Statement { first: Some(first), most, ..Statement::default() };
-            let rows = copy::copy_in(*table, columns, &mut || statement.next(next))?;
-            match &mut self.stage {
-                Some(stage) => stage.rows += rows,
-                None => self.written.inserted += rows,
+        let mut parts = Parts::new(next);
+        // Whether the next part is likely to be all new: unknown, for the first.
+        let (mut all_new, mut guesses) = (None, 0);
+        while parts.has_more()? {
+            let is_sure = self.plan.write == Write::Insert;
+            let direct =
+                if is_sure || (all_new == Some(true) && guesses < MOST_GUESSES) { self.direct()? } else { None };
+            match direct {
+                Some((table, columns)) if is_sure => {
+                    self.written.inserted += parts.copy(table, &columns, usize::MAX)?
+                }
+                Some((table, columns)) => {
+                    guesses += 1;
+                    let copied = parts.copy_if_new(table, &columns, MERGE_EVERY)?;
+                    self.written.inserted += copied.unwrap_or(0);
+                    all_new = Some(copied.is_some());
+                    guesses += if copied.is_some() { 0 } else { MOST_GUESSES };
+                }
+                None => {
+                    let most = if !in_parts {
+                        usize::MAX
+                    } else if all_new.is_none() {
+                        1
+                    } else {
+                        MERGE_EVERY
+                    };
+                    let stage = self.stage()?;
+                    stage.rows += parts.copy(stage.oid, &stage.columns, most)?;
+                    // A foreign key to the table itself is checked after each statement, so such a table gets few.
+                    if in_parts
+                        && parts.has_more()?
+                        && self.hold()?.is_plain
+                        && let Some(stage) = self.stage.take()
+                    {
+                        let expected = self.written.inserted + stage.rows;
+                        self.merge(stage, None, reject)?;
+                        all_new = Some(self.written.inserted == expected);
+                    } else {
+                        all_new = Some(false);
+                    }
+                }
             }
-            statement.rejects.into_iter().try_for_each(&mut *reject)?;
-
-            // A foreign key to the table itself is checked after each statement, so such a table gets few.
-            if statement.bytes >= most
-                && self.hold()?.is_plain
-                && let Some(stage) = self.stage.take()
-            {
-                self.merge(stage, None, reject)?;
-                destination = None;
-            }
+            parts.take_rejects().into_iter().try_for_each(&mut *reject)?;
         }
         Ok(())
     }
 
     pub fn finish(mut self, removal: Option<Removal<'_>>, reject: RejectSink<'_>) -> Result<Written> {
         if self.stage.is_none() && removal.is_some() {
-            self.destination()?;
+            self.stage()?;
         }
         if let Some(stage) = self.stage.take() {
             self.merge(stage, removal, reject)?;
@@ -259,35 +281,4 @@ fn takes_as_it_is(table: &Table, field: &Field) -> bool {
         column.type_name == field.wire_type
             || matches!(field.column.local_type, Type::Text(Some(length)) if column.type_name == format!("character varying({length})"))
     })
-}
-
-/// The batches of one COPY.
-#[derive(Default)]
-struct Statement {
-    first: Option<Batch>,
-    /// It ends after this many bytes.
-    most: usize,
-    bytes: usize,
-    /// About what COPY is holding in memory.
-    kept_rows: u64,
-    kept_bytes: usize,
-    /// SQL cannot run inside a COPY, so it ends when there are some to record.
-    rejects: Vec<Reject>,
-}
-
-impl Statement {
-    fn next(&mut self, next: &mut dyn FnMut() -> Result<Option<Batch>>) -> Result<Option<Batch>> {
-        if !self.rejects.is_empty() || self.bytes >= self.most || self.kept_bytes >= MOST_BYTES_KEPT {
-            return Ok(None);
-        }
-        let Some(mut batch) = self.first.take().map_or_else(next, |first| Ok(Some(first)))? else { return Ok(None) };
-        if self.kept_rows >= ROWS_THAT_COPY_KEEPS {
-            (self.kept_rows, self.kept_bytes) = (0, 0);
-        }
-        self.kept_rows += batch.count;
-        self.kept_bytes += batch.bytes();
-        self.bytes += batch.bytes();
-        self.rejects = std::mem::take(&mut batch.rejects);
-        Ok(Some(batch))
-    }
 }

@@ -55,7 +55,7 @@ pub(super) fn run(attempt: Attempt) -> Result<()> {
 
     failpoint::pass("connecting");
     let mut connection = connect(&login)?;
-    let is_childs_sync = entry.parent.is_some() && job.kind == "sync";
+    let is_childs_sync = entry.parent.is_some() && !entry.missing && job.kind == "sync";
     match transaction::recover(|| work(attempt, &job, entry, &login, connection.source.as_mut())) {
         Err(error) if is_childs_sync && error.code == Code::UNKNOWN_TABLE && is_gone(attempt, &login)? => {
             return transaction::run(|| {

@@ -23,7 +23,7 @@ const POLL: i64 = 1000;
 const GLANCE: i64 = 250;
 /// How long to stay after the last job, and how near a schedule must be to stay for it.
 const LINGER: i64 = 30_000;
-const SOURCES_EVERY: i64 = 100;
+const SOURCES_EVERY: i64 = 250;
 const PURGE_EVERY: i64 = 60_000;
 
 thread_local!(static DATABASE: Cell<u32> = const { Cell::new(0) });
@@ -41,7 +41,11 @@ pub fn main(database: u32) {
         return;
     }
     process::connect(database, role::SUPERUSER);
-    process::set(c"lock_timeout", "200ms");
+    process::set(c"lock_timeout", "50ms");
+    // The queue's size swings far faster than its statistics, so its statements are written for their indexes.
+    process::set(c"plan_cache_mode", "force_generic_plan");
+    process::set(c"enable_bitmapscan", "off");
+    process::set(c"enable_seqscan", "off");
     // Its commits hold no rows, and must not wait for a standby.
     process::set(c"synchronous_commit", "local");
     Scheduler { database, busy_at: None, purge_at: 0, sources: Vec::new(), sources_at: 0 }.run();
@@ -147,7 +151,7 @@ impl Scheduler {
             (board.short_until > now, board.slots_of(self.database).next().is_none())
         });
 
-        let due = [outlook.next_schedule, outlook.next_retry].into_iter().flatten().min();
+        let due = outlook.next_schedule;
         let needed_soon = outlook.has_streams
             && (self.busy_at.is_some_and(|time| now - time < LINGER) || due.is_some_and(|due| due < LINGER));
         Ok(
@@ -180,7 +184,7 @@ impl Scheduler {
         let outlook = queue::outlook()?;
         for &(id, stream) in &outlook.overdue {
             super::stop_job(id);
-            job::time_out(id, stream);
+            job::time_out(id, stream)?;
         }
         if outlook.next_schedule.is_some_and(|due| due <= 0) {
             queue::enqueue_scheduled()?;
@@ -254,8 +258,8 @@ impl Scheduler {
 
     fn start(&self, entry: &Entry, owner: u32) -> Result<Started> {
         if let Some(problem) = transaction::run(|| queue::owner_problem(owner))? {
-            if transaction::run(|| queue::claim(entry.job)?.map(|attempt| attempt.fail(&problem)).transpose())?
-                .is_some()
+            if transaction::run(|| queue::claim(entry.job)?.map(|attempt| attempt.fail(&problem)).transpose())
+                .is_ok_and(|failed| failed.is_some())
             {
                 self.look_again();
             }

@@ -225,3 +225,30 @@ fn a_backfill_that_makes_no_sense_is_refused_by_the_call() {
         .is("22023", "ends before it starts");
     assert_eq!(hub.one("SELECT count(*) FROM inflow.jobs"), "0");
 }
+
+#[test]
+fn a_backfill_of_a_part_neither_ends_a_backfill_stream_nor_hides_its_failure() {
+    let mut hub = Hub::new();
+    hub.source.fill(9);
+    hub.run("CREATE TABLE copy (id int CHECK (id <> 9))");
+    hub.add("'t', 'copy', mode => 'backfill'");
+    backfill(&mut hub, "'*', '1,2'");
+    assert_eq!(hub.status("state"), "new");
+    hub.sync_fails().is("23514", "check constraint");
+    backfill(&mut hub, "'*', '1,2'");
+    assert_eq!(hub.status("state"), "failing");
+}
+
+#[test]
+fn a_backfill_whose_stream_is_changed_under_it_begins_again() {
+    let mut hub = Hub::new();
+    hub.source.fill(9);
+    hub.add("'t'");
+    let mut gate = hub.gate("after_commit", 1);
+    let job = begin(&mut hub, "'*', chunk_size => '3'");
+    gate.reached();
+    hub.alter(r#"{"target": "elsewhere"}"#);
+    drop(gate);
+    hub.wait(&job);
+    hub.assert_same("SELECT * FROM t", "SELECT * FROM elsewhere");
+}

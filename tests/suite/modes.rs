@@ -193,3 +193,14 @@ fn random_changes_leave_every_mode_equal_to_the_source() {
         hub.assert_same("SELECT * FROM log", "SELECT * FROM src.log");
     }
 }
+
+#[test]
+fn rows_that_only_begin_by_being_new_are_still_merged() {
+    let mut hub = Hub::new();
+    hub.source.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT seq, 'old' FROM seq_50001_to_70000_step_5000");
+    hub.add("'t', primary_key => 'id'");
+    hub.sync();
+    hub.source.run("REPLACE INTO t SELECT seq, repeat('n', 200) FROM seq_1_to_80000");
+    assert_eq!(hub.sync(), [80000, 79996, 4, 0]);
+    hub.assert_in_step("*");
+}

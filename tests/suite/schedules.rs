@@ -108,3 +108,19 @@ fn pg_cron_can_start_and_sync_and_sees_a_failure() {
         hub.until("(SELECT last_success IS NOT NULL FROM inflow.status WHERE stream = 'started')");
     }
 }
+
+#[test]
+fn an_overdue_job_whose_stream_is_locked_holds_up_no_other() {
+    let mut hub = Hub::new();
+    hub.source.fill(1);
+    hub.add(r#"'t', 'slow', options => '{"where": "sleep(600) = 0", "timeout": "1 second"}'"#);
+    hub.add("'t'");
+    let job = hub.start("public.slow");
+    hub.until("EXISTS (SELECT FROM inflow.jobs WHERE state = 'running')");
+    let mut holder = hub.connect();
+    holder.run("BEGIN; SELECT inflow.reset('public.slow')");
+    hub.until("(SELECT started_at < now() - interval '1 s' FROM inflow.jobs)");
+    hub.run("CALL inflow.sync('src.t')");
+    holder.run("COMMIT");
+    hub.wait_fails(&job).is("57014", "timeout");
+}

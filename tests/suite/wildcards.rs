@@ -178,3 +178,30 @@ fn many_small_jobs_share_workers_and_connections_within_the_sources_limit() {
     drop(gate);
     hub.wait(&jobs);
 }
+
+#[test]
+fn a_wildcard_never_mirrors_over_a_users_rows_and_adopts_nothing_unattended() {
+    let mut hub = Hub::new();
+    hub.source.run("CREATE TABLE loose (n int); INSERT INTO loose VALUES (1)");
+    hub.run("CREATE SCHEMA src; CREATE TABLE src.loose AS SELECT 7 AS n; CREATE TABLE src.later AS SELECT 1 AS id, 'mine' AS v");
+    hub.add("'*', mode => 'incremental', update_key => 'u'");
+    hub.source.run("CREATE TABLE later (id int PRIMARY KEY, v text); INSERT INTO later VALUES (1, 'theirs')");
+    hub.sync_fails().is("55000", "already holds rows");
+    assert_eq!(hub.lines(STATES), ["src.later|failing", "src.loose|failing"]);
+    assert_eq!(hub.one("SELECT n, v FROM src.loose, src.later"), "7|mine");
+}
+
+#[test]
+fn a_mistake_in_a_wildcards_options_is_refused_or_warned_of() {
+    let mut hub = Hub::new();
+    shop(&mut hub);
+    hub.add_fails("'*', target => 'one'").is("42710", "one target");
+    hub.add_fails(r#"'orders*', mode => 'backfill', options => '{"range": "junk,x"}'"#).is("22023", "junk");
+    hub.add(r#"'*', update_key => 'made', options => '{"exclude": "snn, what"}'"#);
+    let notices = hub.notices();
+    assert!(notices.contains("column \"snn\", which none") && !notices.contains("\"what\""), "{notices}");
+    hub.add("'orders', if_exists => 'skip'");
+    assert_eq!(hub.one("SELECT parent FROM inflow.streams WHERE object = 'orders'"), "src.*");
+    assert_eq!(hub.one("SELECT cardinality(inflow.backfill('src.*', '2025-01-01,2025-01-02'))"), "2");
+    hub.fails("SELECT inflow.backfill('src.*', key => 'nope')").is("42703", "key \"nope\"");
+}

@@ -20,7 +20,7 @@ pub fn key(stream: &Stream, named: Option<&str>, description: &Description) -> R
         Error::new(Code::WRONG_STATE, "the stream has no key for a backfill to go by")
             .hint("Name a date, time or integer column with key => '...'.")
     })?;
-    let is_update_key = description.find(name).map(|column| &column.name) == definition.update_key.as_ref();
+    let is_update_key = Some(&description.require(name, "key", &stream.object)?.name) == definition.update_key.as_ref();
     if !is_update_key && stream.object.uses(VALUE_VARIABLE) {
         return Err(Error::invalid(
             "a query that uses {incremental_value} can be backfilled only by its update key",
@@ -28,6 +28,7 @@ pub fn key(stream: &Stream, named: Option<&str>, description: &Description) -> R
         ));
     }
     UpdateKey::find(name, stream.options.epoch.filter(|_| is_update_key), description, &stream.object)
+        .map_err(|error| Error { message: error.message.replacen("update key", "key", 1), ..error })
 }
 
 /// Asks the source for its least and greatest key if the range has an open end.

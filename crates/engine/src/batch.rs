@@ -26,6 +26,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// A copy of its rows, without what was counted or set aside with them.
+    pub fn rows_alone(&self) -> Batch {
+        Batch { rows: self.rows.clone(), count: self.count, ..Batch::default() }
+    }
+
     pub fn bytes(&self) -> usize {
         self.rows.as_bytes().len() + self.rejected_bytes
     }

@@ -128,7 +128,7 @@ pub fn tile(range: &Range, size: Size, key: &UpdateKey, present: Option<(Key, Ke
             return Err(Error::new(Code::PAST_LIMIT, format!("the range would make more than {MOST_CHUNKS} chunks"))
                 .hint("Give a larger chunk_size, or a shorter range."));
         }
-        cuts.push(cut);
+        cuts.push(if cut == end { Key(end.0 - key.step()).max(start) } else { cut });
     }
     cuts.dedup();
     cuts.push(past);
@@ -258,13 +258,14 @@ mod tests {
                     pair[1].from == Some(cut) && pair[0].from < Some(cut) && key.at_or_below(cut) == cut,
                     "seed {seed}"
                 );
-                assert!(
-                    cut.0 > start && (cut.0 < end || (cut.0 == end && matches!(size, Size::Count(_)))),
-                    "seed {seed}"
-                );
+                assert!(cut.0 > start && cut.0 < end, "seed {seed}");
             }
             if let Size::Count(count) = size {
-                assert_eq!(chunks.len() as i128, i128::from(count).min((end - start) / key.step() + 1), "seed {seed}");
+                assert_eq!(
+                    chunks.len() as i128,
+                    i128::from(count).min(((end - start) / key.step()).max(1)),
+                    "seed {seed}"
+                );
             }
         }
     }

@@ -8,7 +8,7 @@ pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 /// The day 2000-01-01, from which PostgreSQL counts, as `num_days_from_ce` numbers it.
 const EPOCH_DAY: i32 = 730_120;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CopyRows {
     bytes: Vec<u8>,
 }

@@ -1,5 +1,7 @@
 //! A wildcard stands for one stream per table. This decides what each of those inherits.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::key::UpdateKey;
@@ -63,6 +65,13 @@ pub fn fit(options: &mut Options, parsed: &StreamOptions, description: &Descript
         None => {
             options.remove("update_key");
             if parsed.mode == Some(Mode::Backfill) {
+                // With no update key asked for, a backfill goes by a primary key of one column.
+                let key = named_key.or(description.natural_key().map(|index| &index.columns));
+                if parsed.update_key.is_none()
+                    && matches!(key.map(Vec::as_slice), Some([only]) if usable(only.clone()).is_some())
+                {
+                    return warnings;
+                }
                 go_without(options, &["mode", "range", "chunk_size", "chunk_count"], "update key");
             }
         }
@@ -71,10 +80,23 @@ pub fn fit(options: &mut Options, parsed: &StreamOptions, description: &Descript
     let wants_keys = parsed.update_key.is_some() || parsed.primary_key.as_ref().is_some_and(|key| !key.is_empty());
     let is_incremental = parsed.mode.map_or(wants_keys, |mode| mode != Mode::FullRefresh);
     if is_incremental && !options.contains_key("update_key") {
-        // Compared whole.
-        options.insert("mode".into(), if has_key { "incremental" } else { "full_refresh" }.into());
+        // Compared whole. `full_refresh` is left to be the default, which never takes over a table that holds rows.
+        if has_key {
+            options.insert("mode".into(), "incremental".into())
+        } else {
+            options.remove("mode")
+        };
     }
     warnings
+}
+
+/// What the options name and this table lacks. What every table lacks is probably misspelt.
+pub fn absent_names(parsed: &StreamOptions, description: &Description) -> BTreeSet<String> {
+    let shaping = &parsed.shaping;
+    let keys = parsed.update_key.iter().flat_map(|list| options::split_names(list).unwrap_or_default());
+    let lists = shaping.select.iter().flatten().chain(&shaping.exclude).filter(|name| !name.contains(['*', '?']));
+    let maps = shaping.rename.iter().chain(&shaping.types).map(|(name, _)| name);
+    keys.chain(lists.chain(maps).cloned()).filter(|name| description.find(name).is_none()).collect()
 }
 
 #[cfg(test)]
@@ -106,17 +128,14 @@ mod tests {
         assert_eq!(fitted(options(), &["id", "made_at", "changed_at"]), (json!({"update_key": "changed_at"}), 0));
         assert_eq!(fitted(options(), &["made_at"]), (json!({"update_key": "made_at"}), 0));
         assert_eq!(fitted(options(), &["id"]), (json!({"mode": "incremental"}), 0));
-        assert_eq!(fitted(options(), &["n"]), (json!({"mode": "full_refresh"}), 0));
+        assert_eq!(fitted(options(), &["n"]), (json!({}), 0));
     }
 
     #[test]
     fn a_table_goes_without_an_option_whose_key_it_lacks() {
         let options = json!({"primary_key": "code", "update_key": "changed_at", "cursor_from": "last_success"});
         assert_eq!(fitted(options, &["id"]), (json!({"mode": "incremental"}), 2));
-        assert_eq!(
-            fitted(json!({"mode": "backfill", "update_key": "made_at", "range": ","}), &["n"]),
-            (json!({"mode": "full_refresh"}), 2)
-        );
+        assert_eq!(fitted(json!({"mode": "backfill", "update_key": "made_at", "range": ","}), &["n"]), (json!({}), 2));
     }
 
     #[test]
