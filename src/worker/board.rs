@@ -50,6 +50,8 @@ pub struct Database {
     pub starting: bool,
     /// Something has happened since its scheduler last looked.
     pub called: bool,
+    /// That was a user's call, which may have changed a source or a stream.
+    pub by_user: bool,
 }
 
 #[repr(C)]
@@ -131,17 +133,16 @@ impl Board {
         self.slots.iter_mut().filter(move |slot| slot.ticket != 0 && slot.database == database)
     }
 
-    /// Wakes a database's scheduler, or the launcher to start one. False if the board is full.
-    pub fn call_scheduler(&mut self, oid: u32, now: i64) -> bool {
+    /// Wakes a database's scheduler, or the launcher to start one. It does nothing if the board is full.
+    pub fn call_scheduler(&mut self, oid: u32, now: i64) {
         let position = |wanted: u32| self.databases.iter().position(|entry| entry.oid == wanted);
-        let Some(at) = position(oid).or_else(|| position(0)) else { return false };
+        let Some(at) = position(oid).or_else(|| position(0)) else { return };
         let entry = &mut self.databases[at];
         (entry.oid, entry.called) = (oid, true);
         if !entry.starting {
             entry.due = now;
         }
         process::wake(if entry.scheduler != 0 { entry.scheduler } else { self.launcher });
-        true
     }
 
     pub fn expect_scheduler(&mut self, oid: u32, now: i64) {

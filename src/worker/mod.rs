@@ -14,7 +14,7 @@ pub mod sync;
 
 use inflow_engine::{Code, Error, Result};
 
-use self::board::Shortage;
+use self::board::{Board, Shortage};
 use crate::pg::shared::with_board;
 use crate::pg::{lock, process, transaction};
 use crate::settings;
@@ -27,7 +27,11 @@ pub fn announce_work() -> Result<()> {
 }
 
 pub fn call_scheduler() -> Result<()> {
-    if !with_board(|board| board.call_scheduler(process::database(), process::now())) {
+    let call = |board: &mut Board| {
+        board.call_scheduler(process::database(), process::now());
+        board.database(process::database()).map(|entry| entry.by_user = true)
+    };
+    if with_board(call).is_none() {
         return Err(Error::new(
             Code::PAST_LIMIT,
             format!("more than {} databases have pg_inflow work", board::MOST_DATABASES),

@@ -130,6 +130,9 @@ impl Scheduler {
         let now = process::now();
         let held: Vec<Slot> = with_board(|board| {
             board.reap(now);
+            if board.database(self.database).is_some_and(|entry| std::mem::take(&mut entry.by_user)) || announced {
+                self.sources_at = 0;
+            }
             board.slots_of(self.database).filter(|slot| slot.job != 0).map(|slot| *slot).collect()
         });
 
@@ -197,7 +200,7 @@ impl Scheduler {
     fn dispatch(&mut self, held: &[Slot]) -> Result<bool> {
         let max_workers = settings::max_workers();
         let open = transaction::run(|| {
-            // With thousands of streams this is not cheap, and it changes slowly.
+            // With thousands of streams this is not cheap, so it is read again only now and then, or after a call.
             if self.sources_at <= process::now() {
                 (self.sources, self.sources_at) = (queue::sources()?, process::now() + SOURCES_EVERY);
             }
