@@ -183,7 +183,9 @@ fn a_password_file_is_read_at_every_connect_however_it_was_saved() {
     let use_file =
         format!(r#"SELECT inflow.alter_source('src', options => '{{"password_file": "{}"}}')"#, path.display());
     hub.fails(&use_file).is("58P01", "password_file");
-    for text in [PASSWORD.into(), format!("{PASSWORD}\n"), format!("\u{feff}{PASSWORD}\r\n\r\n")] {
+    for text in
+        [PASSWORD.into(), format!("{PASSWORD}\n"), format!("{PASSWORD}\r"), format!("\u{feff}{PASSWORD}\r\n\r\n")]
+    {
         std::fs::write(&path, text).unwrap();
         hub.run(&use_file);
     }

@@ -49,7 +49,7 @@ impl Login {
     pub(crate) fn read_password(&self) -> Result<Option<Secret>> {
         let Some(path) = &self.options.password_file else { return Ok(self.password.clone()) };
         let text = read_file(path, "password_file")?;
-        let password = text.lines().next().filter(|line| !line.is_empty()).ok_or_else(|| {
+        let password = text.split(['\r', '\n']).next().filter(|line| !line.is_empty()).ok_or_else(|| {
             Error::invalid(
                 format!("password_file \"{path}\" does not begin with a password"),
                 "Its first line must be the password.",
