@@ -232,3 +232,14 @@ on_both! {
         assert_eq!(hub.one("SELECT check_name, ok, detail ~ 'Access denied', hint <> '' FROM inflow.test_source('src')"), "connection|f|t|t");
     }
 }
+
+#[test]
+fn an_option_that_does_nothing_in_its_stream_is_warned_of() {
+    let mut hub = Hub::new();
+    hub.source.fill(1);
+    hub.add(r#"'t', primary_key => 'id', options => '{"lookback": "1 hour", "max_delete_fraction": 0.1}'"#);
+    hub.sync();
+    assert_eq!(hub.status("warning ~ 'lookback has no effect', warning ~ 'max_delete_fraction has no effect'"), "t|t");
+    hub.alter(r#"{"update_key": "u", "max_delete_fraction": null}"#);
+    assert_eq!(hub.status("warning"), "NULL");
+}

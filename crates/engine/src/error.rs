@@ -25,7 +25,6 @@ impl Code {
     pub const BAD_AUTHORIZATION: Code = Code(*b"28000");
     pub const BAD_PASSWORD: Code = Code(*b"28P01");
     pub const STILL_IN_USE: Code = Code(*b"2BP01");
-    pub const CANNOT_COMMIT: Code = Code(*b"2D000");
     pub const PASSWORD_REQUIRED: Code = Code(*b"2F003");
     pub const UNKNOWN_DATABASE: Code = Code(*b"3D000");
     pub const UNKNOWN_SCHEMA: Code = Code(*b"3F000");

@@ -64,6 +64,7 @@ impl Survey {
                 format!("foreign key {foreign_key} can change rows of {object} without moving \"{name}\"; only a full load finds those")
             }));
         }
+        warnings.extend(stream.options.without_effect(stream.definition.has_cursor(), stream.definition.deletes));
         if stream.definition.has_cursor() && object.has_limit() && !object.has_variables() {
             warnings.push(
                 "the query has a LIMIT and no {incremental_where_cond}, so rows past that limit may never be read"

@@ -66,6 +66,9 @@ const NOT_BUILT: &[&str] = &[
     "on_no_files",
 ];
 
+const DEFAULT_LOOKBACK: Nanos = 10 * MINUTE;
+const DEFAULT_DELETE_FRACTION: f64 = 0.5;
+
 pub fn affects_definition(key: &str) -> bool {
     DEFINITION.contains(&key) || backfill::KEYS.contains(&key)
 }
@@ -174,10 +177,10 @@ impl StreamOptions {
                 _ => reader.text("update_key")?,
             },
             epoch: reader.choice("update_key_epoch", &epochs, &[])?,
-            lookback: reader.interval("lookback", true)?.unwrap_or(10 * MINUTE),
+            lookback: reader.interval("lookback", true)?.unwrap_or(DEFAULT_LOOKBACK),
             follows_clock: reader.choice("cursor_from", &cursors, &["target_max"])?.unwrap_or(false),
             deletes: reader.choice("deletes", &[("hard", Deletes::Hard), ("skip", Deletes::Skip)], &["soft"])?,
-            max_delete_fraction: reader.fraction("max_delete_fraction")?.unwrap_or(0.5),
+            max_delete_fraction: reader.fraction("max_delete_fraction")?.unwrap_or(DEFAULT_DELETE_FRACTION),
             schedule: reader.text("schedule")?.map(|text| Schedule::parse(&text, parse_interval)).transpose()?,
             retries: reader.count("retries", 0, 1000)?.unwrap_or(crate::retry::DEFAULT_RETRIES),
             query: reader.text("query")?,
@@ -194,6 +197,21 @@ impl StreamOptions {
             bad_values: reader.choice("bad_values", &bad_values, &[])?.unwrap_or(BadValues::Replace),
             bad_rows: reader.choice("bad_rows", &bad_rows, &[])?.unwrap_or(BadRows::Fail),
         })
+    }
+
+    /// A warning for each option that is set and does nothing in this stream. A wildcard's may serve its other tables.
+    pub fn without_effect(&self, has_cursor: bool, deletes: Deletes) -> impl Iterator<Item = String> {
+        let idle = [
+            (
+                self.lookback != DEFAULT_LOOKBACK && !has_cursor,
+                "lookback has no effect, since the stream has no cursor",
+            ),
+            (
+                self.max_delete_fraction != DEFAULT_DELETE_FRACTION && deletes == Deletes::Skip,
+                "max_delete_fraction has no effect, since the stream deletes nothing",
+            ),
+        ];
+        idle.into_iter().filter(|(is_idle, _)| *is_idle && !self.inherited).map(|(_, warning)| warning.to_owned())
     }
 
     /// Also for a patch, whose nulls vanish when it is merged.
