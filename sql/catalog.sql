@@ -123,8 +123,6 @@ CREATE TABLE inflow._jobs (
     was_missing     boolean NOT NULL DEFAULT false,
     -- Of a notification: what it sends.
     event           jsonb,
-    -- Of a transformation: when all that it follows had succeeded.
-    triggered_at    timestamptz,
     -- Rises with each start, and fences every commit.
     attempt         integer NOT NULL DEFAULT 0,
     -- The attempts that count against the stream's retries.
@@ -260,6 +258,12 @@ CREATE TABLE inflow._alerts (
 );
 COMMENT ON TABLE inflow._alerts IS 'Private: the troubles that each notification knows of, and has not yet seen end.';
 
+CREATE TABLE inflow._rounds (
+    transformation bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    met_at         timestamptz NOT NULL
+);
+COMMENT ON TABLE inflow._rounds IS 'Private: when all that a transformation follows had last succeeded.';
+
 -- Jobs are left out of dumps: a restored database must not run what was queued elsewhere.
 SELECT pg_extension_config_dump('inflow._streams', '');
 SELECT pg_extension_config_dump('inflow._streams_id_seq', '');
@@ -270,3 +274,4 @@ SELECT pg_extension_config_dump('inflow._schema_changes', '');
 SELECT pg_extension_config_dump('inflow._schema_changes_id_seq', '');
 SELECT pg_extension_config_dump('inflow._files', '');
 SELECT pg_extension_config_dump('inflow._alerts', '');
+SELECT pg_extension_config_dump('inflow._rounds', '');

@@ -59,8 +59,11 @@ fn pause(streams: Option<&str>) -> Vec<String> {
 
 #[pg_extern(sql = false)]
 fn resume(streams: Option<&str>) -> Vec<String> {
+    let is_named =
+        |name: &str| streams.is_some_and(|all| all == name || all.split(',').any(|part| part.trim() == name));
     each(streams, Reach::All, false, |summary| {
-        stream::resume(summary.id);
+        let wildcard = summary.parent.map(stream::entry).transpose()?;
+        stream::resume(summary.id, is_named(&summary.name) || wildcard.is_some_and(|it| is_named(&it.name)));
         worker::announce_work().map(|()| Some(summary.name))
     })
 }

@@ -1,9 +1,10 @@
 //! `apply` and `export`: streams from and to a Sling replication file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use inflow_engine::error::listed;
 use inflow_engine::files::{FILE_COLUMN, Glob};
+use inflow_engine::name::SourceTable;
 use inflow_engine::options::{Mode, Options};
 use inflow_engine::sling::{self, Origin, Replication, Wanted, essential, in_stream};
 use inflow_engine::{Code, Error, Result};
@@ -11,10 +12,11 @@ use inflow_sources::Login;
 use pgrx::AnyElement;
 use pgrx::prelude::*;
 
-use super::stream::{add, alter, checked, current_schema};
+use super::stream::{add, checked, current_schema};
 use super::{IfExists, call, required};
 use crate::catalog::stream::{self, Entry, Reach};
 use crate::catalog::{source, wildcard as kin};
+use crate::define::wildcard;
 use crate::pg::error::{notice, warning};
 use crate::pg::{role, sql};
 use crate::{define, target, worker};
@@ -116,12 +118,13 @@ fn reconcile(wanted: Vec<Wanted>, login: &Login, label: &str, prune: bool) -> Re
     }
     for pair in pairs {
         let place = pair.wanted.place.clone();
-        outcomes.push(crate::pg::error::catch(|| settle(pair, label)).map_err(|error| in_stream(&place, error))?);
+        outcomes
+            .push(crate::pg::error::catch(|| settle(pair, label, login)).map_err(|error| in_stream(&place, error))?);
     }
     Ok(outcomes)
 }
 
-fn settle(Pair { wanted, new, old }: Pair<'_>, label: &str) -> Result<Outcome> {
+fn settle(Pair { wanted, new, old }: Pair<'_>, label: &str, login: &Login) -> Result<Outcome> {
     let mut changes = old.filter(|_| !wanted.is_disabled).map(|old| differences(old, &new)).unwrap_or_default();
     let name = match old {
         Some(old) if changes.is_empty() => old.name.clone(),
@@ -138,25 +141,43 @@ fn settle(Pair { wanted, new, old }: Pair<'_>, label: &str) -> Result<Outcome> {
         worker::announce_work()?;
         changes.push("disabled".into());
     }
-    let children = if wanted.overrides.is_empty() { Vec::new() } else { kin::children(id)? };
-    for child in children {
-        let child = stream::lock_entry(child)?;
-        if let Some(patch) = wanted
-            .overrides
-            .get(&child.object)
-            .map(|patch| checked(patch.clone()))
-            .transpose()?
-            .filter(|patch| *patch != child.overrides)
-        {
-            changes.push(format!("the overrides of {}", child.object));
-            alter(child, &patch)?;
-        }
+    if !wanted.overrides.is_empty() {
+        changes.extend(set_overrides(id, &wanted.overrides, login)?);
     }
     Ok(match old {
         None => (name, "created", None),
         Some(_) if changes.is_empty() => (name, "kept", None),
         Some(_) => (name, "changed", Some(listed(changes))),
     })
+}
+
+/// Makes these the only overrides of a wildcard's streams, and says which it changed.
+fn set_overrides(wildcard: i64, wanted: &BTreeMap<String, Options>, login: &Login) -> Result<Vec<String>> {
+    let children = kin::children(wildcard)?.into_iter().map(stream::lock_entry).collect::<Result<Vec<_>>>()?;
+    let tables = children.iter().map(|child| wildcard::identity(&child.object, login)).collect::<Result<Vec<_>>>()?;
+    let mut patches = vec![Options::new(); children.len()];
+    for (name, patch) in wanted {
+        let table = wildcard::identity(name, login)?;
+        let in_any_case = |other: &SourceTable| other.to_string().eq_ignore_ascii_case(&table.to_string());
+        let at = tables.iter().position(|other| *other == table).or_else(|| tables.iter().position(in_any_case));
+        let at = at.ok_or_else(|| {
+            Error::new(
+                Code::UNKNOWN_TABLE,
+                format!("overrides names {name}, which is not among this wildcard's tables"),
+            )
+            .hint("Its keys are tables, as inflow.streams shows them under object.")
+            .suggest(name, children.iter().map(|child| child.object.as_str()))
+        })?;
+        patches[at] = checked(patch.clone())?;
+    }
+    let mut changes = Vec::new();
+    for (child, overrides) in children.into_iter().zip(patches).filter(|(child, patch)| child.overrides != *patch) {
+        changes.push(format!("the overrides of {}", child.object));
+        let mut source = crate::local::connect(login)?;
+        wildcard::define(Entry { overrides, ..child }, &stream::entry(wildcard)?, login, source.as_mut(), true)?;
+        worker::announce_work()?;
+    }
+    Ok(changes)
 }
 
 fn differences(old: &Entry, new: &Entry) -> Vec<String> {

@@ -14,7 +14,7 @@ use pgrx::prelude::*;
 
 use super::{IfExists, call, required};
 use crate::catalog::stream::{self, Entry, Reach};
-use crate::catalog::{queue, source, wildcard as kin};
+use crate::catalog::{events, queue, source, wildcard as kin};
 use crate::define::{self, Draft, wildcard};
 use crate::pg::error::{notice, warning};
 use crate::pg::{role, sql};
@@ -228,7 +228,7 @@ fn alter_stream(streams: Option<&str>, options: Option<AnyElement>) -> Vec<Strin
     })
 }
 
-pub(super) fn alter(mut entry: Entry, patch: &Options) -> Result<String> {
+fn alter(mut entry: Entry, patch: &Options) -> Result<String> {
     let before = entry.options.clone();
     options::merge(&mut entry.options, patch);
     if entry.parent.is_some() {
@@ -249,7 +249,14 @@ pub(super) fn alter(mut entry: Entry, patch: &Options) -> Result<String> {
         entry.name = name;
     }
     entry.home = home.filter(|_| entry.is_wildcard);
-    store(entry, Place { target: stored.unwrap_or(place.target), ..place }, retargeted)
+    let (id, listening) = (entry.id, if renamed { events::listening(entry.id)? } else { Vec::new() });
+    let name = store(entry, Place { target: stored.unwrap_or(place.target), ..place }, retargeted)?;
+    for lost in listening.into_iter().filter(|listener| !events::listening(id).is_ok_and(|now| now.contains(listener)))
+    {
+        let Entry { class, name: other, .. } = stream::entry(lost)?;
+        warning(format!("{} \"{other}\" no longer takes in \"{name}\"; add it again with the new name", class.word()));
+    }
+    Ok(name)
 }
 
 /// For a patch that needs no look at the source. A wildcard passes it on, except where a stream has its own.

@@ -14,6 +14,13 @@ use crate::pg::{lock, process};
 /// A notification with this many unsent gets no more until it has caught up.
 const MOST_UNSENT: u32 = 10_000;
 
+/// The alerts that a success ends, given its job's stream, kind and `ad_hoc`.
+macro_rules! ended {
+    () => {
+        "stream = $1::bigint AND (cause = $2 OR (cause = 'stale' AND NOT $3::boolean))"
+    };
+}
+
 /// A transformation or a notification that may hear of a stream, and that stream.
 #[derive(Deserialize)]
 struct Listener {
@@ -54,6 +61,11 @@ fn listeners(stream: i64) -> Result<Vec<Listener>> {
     Ok(all)
 }
 
+/// The caller's transformations and notifications that hear of a stream.
+pub fn listening(stream: i64) -> Result<Vec<i64>> {
+    Ok(listeners(stream)?.into_iter().filter(|it| it.is_own).map(|it| it.id).collect())
+}
+
 #[derive(Deserialize)]
 pub(super) struct Ended {
     id: i64,
@@ -89,6 +101,17 @@ pub(super) fn follow(job: &Ended) -> Result<()> {
         if job.state == "succeeded" && !listener.is_wildcard {
             tell(Kind::Succeeded, &[])?;
         }
+    }
+    if job.state == "succeeded" {
+        // Those of a paused notification, which must not take the next trouble for this one.
+        super::execute(
+            concat!(
+                "DELETE FROM inflow._alerts WHERE ctid = ANY (ARRAY(SELECT ctid FROM inflow._alerts WHERE ",
+                ended!(),
+                " FOR UPDATE SKIP LOCKED))"
+            ),
+            &[&job.stream, &job.kind, &job.ad_hoc],
+        );
     }
     followers
         .into_iter()
@@ -136,8 +159,8 @@ impl Listener {
 
     /// Whether it knew of a trouble that this success ends.
     fn clear(&self, job: &Ended) -> bool {
-        let clear = "DELETE FROM inflow._alerts WHERE stream = $1::bigint AND notification = $2::bigint AND (cause = $3 OR (cause = 'stale' AND NOT $4::boolean))";
-        super::execute(clear, &[&job.stream, &self.id, &job.kind, &job.ad_hoc]) > 0
+        let clear = concat!("DELETE FROM inflow._alerts WHERE ", ended!(), " AND notification = $4::bigint");
+        super::execute(clear, &[&job.stream, &job.kind, &job.ad_hoc, &self.id]) > 0
     }
 
     fn tell(&self, kind: Kind, stream: i64, job: Option<i64>, changes: &[Change]) -> Result<()> {
@@ -171,7 +194,7 @@ impl Listener {
                AND NOT s.paused AND NOT s.missing
                AND (t.last_success IS NULL OR (t.last_error IS NOT NULL AND NOT t.error_is_ad_hoc)
                     OR (s.kind <> 'backfill' AND t.last_success <= coalesce(
-                        (SELECT triggered_at FROM inflow._jobs WHERE stream = l.id AND triggered_at IS NOT NULL ORDER BY id DESC LIMIT 1), l.created_at))
+                        (SELECT met_at FROM inflow._rounds WHERE transformation = l.id), l.created_at))
                     OR EXISTS (SELECT FROM inflow._jobs o WHERE o.stream = s.id AND o.state IN ('queued', 'running') AND NOT o.ad_hoc
                                  AND (o.id < this.id OR o.queued_by = this.queued_by)))",
             &[&self.id, &job.id],
@@ -179,12 +202,11 @@ impl Listener {
         if !behind.iter().any(|subject| subject.comes_before(&self.selector)) {
             // One that has not begun serves for both. While its row is locked, it cannot begin.
             super::execute(
-                "WITH reused AS (
-                     UPDATE inflow._jobs SET triggered_at = clock_timestamp() WHERE id = (
-                         SELECT id FROM inflow._jobs WHERE stream = $1::bigint AND state = 'queued' ORDER BY id DESC LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
-                     RETURNING id)
-                 INSERT INTO inflow._jobs (stream, kind, source, triggered_at)
-                 SELECT id, kind, source, clock_timestamp() FROM inflow._streams WHERE id = $1::bigint AND NOT EXISTS (TABLE reused)",
+                "WITH met AS (INSERT INTO inflow._rounds VALUES ($1::bigint, clock_timestamp())
+                              ON CONFLICT (transformation) DO UPDATE SET met_at = excluded.met_at),
+                      reused AS (SELECT FROM inflow._jobs WHERE stream = $1::bigint AND state = 'queued' ORDER BY id DESC LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
+                 INSERT INTO inflow._jobs (stream, kind, source)
+                 SELECT id, kind, source FROM inflow._streams WHERE id = $1::bigint AND NOT EXISTS (TABLE reused)",
                 &[&self.id],
             );
         }

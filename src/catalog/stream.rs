@@ -302,11 +302,12 @@ pub fn pause(id: i64) {
     super::execute("UPDATE inflow._streams SET paused = true WHERE id = $1::bigint AND NOT paused", &[&id]);
 }
 
-/// Marks a stream as `apply`'s, and as paused by it or not.
+/// Marks a stream as `apply`'s, and as paused by it or not. A wildcard's streams are paused with it.
 pub fn set_applied(id: i64, label: Option<&str>, is_disabled: bool) {
     super::execute(
-        "UPDATE inflow._streams SET label = $2, is_disabled = $3::boolean, paused = $3::boolean OR (paused AND NOT is_disabled)
-         WHERE id = $1::bigint AND (label, is_disabled) IS DISTINCT FROM ($2, $3::boolean)",
+        "UPDATE inflow._streams
+         SET label = CASE WHEN parent IS NULL THEN $2 END, is_disabled = $3::boolean, paused = $3::boolean OR (paused AND NOT is_disabled)
+         WHERE $1::bigint IN (id, parent) AND (is_disabled <> $3::boolean OR (parent IS NULL AND label IS DISTINCT FROM $2))",
         &[&id, &label, &is_disabled],
     );
 }
@@ -320,12 +321,13 @@ pub fn own_entries() -> Result<Vec<Entry>> {
     )
 }
 
-pub fn resume(id: i64) {
+/// One that its replication file disables stays paused, unless it was `named`.
+pub fn resume(id: i64, named: bool) {
     super::execute(
-        "WITH resumed AS (UPDATE inflow._streams SET paused = false, is_disabled = false WHERE id = $1::bigint AND paused)
+        "WITH resumed AS (UPDATE inflow._streams SET paused = false, is_disabled = false WHERE id = $1::bigint AND paused AND ($3::boolean OR NOT is_disabled))
          INSERT INTO inflow._activations AS a VALUES ($1::bigint, $2::oid)
          ON CONFLICT (stream) DO UPDATE SET database = excluded.database WHERE a.database <> excluded.database",
-        &[&id, &process::database()],
+        &[&id, &process::database(), &named],
     );
 }
 

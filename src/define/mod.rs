@@ -9,12 +9,13 @@ use inflow_engine::derive::Recipe;
 use inflow_engine::files::Glob;
 use inflow_engine::key::Key;
 use inflow_engine::name::{Casing, SourceTable, TableName, Variables};
-use inflow_engine::options::{BackfillOptions, Mode, Options};
-use inflow_engine::plan::{self, Request};
+use inflow_engine::options::{BackfillOptions, Deletes, Mode, Options};
+use inflow_engine::plan::{self, Layout, Request};
 use inflow_engine::schema::Description;
 use inflow_engine::source::{Rows, Scan, Source};
 use inflow_engine::state::State;
 use inflow_engine::survey::Survey;
+use inflow_engine::table::Local;
 use inflow_engine::{Code, Error, Result, backfill};
 use inflow_sources::Login;
 
@@ -165,9 +166,16 @@ impl Draft {
         plan.layout.check_indexes(&new, &survey.description)?;
         target::check_scope(&plan.layout.own)?;
         plan.layout.key.iter().try_for_each(|&at| target::check_key_type(&plan.layout.fields[at]))?;
-        check_reads(source, &new, &survey, plan.scan)?;
+        check_reads(source, &new, &survey, plan.scan.clone())?;
 
-        let mut warnings = plan.warnings;
+        let mut warnings = plan.warnings.clone();
+        if has_rows
+            && !state.has_rows
+            && new.definition.deletes != Deletes::Hard
+            && new.definition.mode != Mode::Truncate
+        {
+            warnings.extend(check_adopted_keys(&new, &plan.layout, &local)?);
+        }
         warnings.extend(in_the_clear.then(|| "the target has rows from before this hash; those that no run reads again, and any history, keep their values".into()));
         let id = stream::save(&entry, &new.definition)?;
         if let Some(previous) = previous.filter(|previous| previous.state != state) {
@@ -186,6 +194,30 @@ impl Draft {
         stream::save_state(&record, Some(&warnings))?;
         Ok((record, warnings))
     }
+}
+
+/// The rows that a target has already are found again only if their keys were shaped as the stream shapes its own.
+fn check_adopted_keys(stream: &Stream, layout: &Layout, local: &Local) -> Result<Option<String>> {
+    let mut warning = None;
+    for field in
+        layout.derived_key().filter(|field| local.table.as_ref().is_some_and(|it| it.column(&field.name).is_some()))
+    {
+        let (name, target) = (&field.column.name, &stream.definition.target);
+        if stream.options.shaping.derivation(name) == (true, None)
+            && target::has_unhashed(target, &layout.own, &field.name)?
+        {
+            return Err(Error::new(
+                Code::WRONG_STATE,
+                format!("target {target} has rows whose key \"{name}\" is not hashed"),
+            )
+            .detail("No row that is read would match them, so each would be there twice.")
+            .hint("Empty the target first."));
+        }
+        warning = Some(format!(
+            "the target has rows, and key \"{name}\" is shaped; unless theirs were shaped in the same way, each row will be there twice"
+        ));
+    }
+    Ok(warning)
 }
 
 /// Has the source check the statements of the first run and of later ones, so that a fault in any shows now.

@@ -22,6 +22,10 @@ pub fn split(text: &str) -> Result<Vec<&str>> {
                 return Err(Error::new(Code::ACTIVE_TRANSACTION, "it cannot begin or end a transaction")
                     .hint("All of it runs in one. Leave BEGIN and COMMIT out."));
             }
+            if (*stmt).type_ == pg_sys::NodeTag::T_VacuumStmt && (*stmt.cast::<pg_sys::VacuumStmt>()).is_vacuumcmd {
+                return Err(Error::new(Code::ACTIVE_TRANSACTION, "VACUUM cannot run inside a transaction")
+                    .hint("All of it runs in one. ANALYZE can."));
+            }
             Ok(if length == 0 { &text[start as usize..] } else { &text[start as usize..(start + length) as usize] })
         };
         (0..pg_sys::list_length(list)).map(|at| statement(pg_sys::list_nth(list, at))).collect()

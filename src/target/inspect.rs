@@ -253,3 +253,13 @@ pub fn check_key_type(field: &Field) -> Result<()> {
         }
     })
 }
+
+/// Whether a row of the stream's has a value in this column that is no hash.
+pub fn has_unhashed(target: &TableName, own: &inflow_engine::plan::Own, column: &str) -> Result<bool> {
+    let (scope, column) = (super::merge::in_scope(own, "t"), inflow_engine::name::quote(column));
+    let digits = inflow_engine::hash::DIGITS;
+    has_rows(
+        target,
+        &format!("{scope} AND t.{column}::pg_catalog.text OPERATOR(pg_catalog.!~) '^[0-9a-f]{{{digits}}}$'"),
+    )
+}

@@ -2,6 +2,7 @@
 //! It takes the jobs that the scheduler hands it, and leaves after a few idle seconds.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::CStr;
 use std::time::Duration;
 
 use inflow_engine::{Code, Error, Result};
@@ -17,6 +18,7 @@ const LINGER: i64 = 5000;
 
 thread_local!(static TICKET: Cell<u32> = const { Cell::new(0) });
 thread_local!(static OWNERS_PATH: RefCell<String> = const { RefCell::new(String::new()) });
+thread_local!(static OWNERS_STYLES: RefCell<Vec<(&'static CStr, String)>> = const { RefCell::new(Vec::new()) });
 
 fn with_slot<T>(work: impl FnOnce(&mut Slot) -> T) -> Option<T> {
     with_board(|board| board.slot(TICKET.get()).map(work))
@@ -81,13 +83,24 @@ fn with_hint(error: Error) -> Error {
 }
 
 fn prepare_session() -> Result<()> {
-    OWNERS_PATH.set(sql::value("SELECT pg_catalog.current_setting('search_path'::pg_catalog.text)", &[])?);
+    let current =
+        |name: &CStr| sql::value("SELECT pg_catalog.current_setting($1)", &[&name.to_string_lossy().as_ref()]);
+    OWNERS_PATH.set(current(c"search_path")?);
+    let styles = crate::target::cast::SETTINGS.into_iter().map(|(name, _)| Ok((name, current(name)?)));
+    OWNERS_STYLES.set(styles.collect::<Result<_>>()?);
     settle();
     Ok(())
 }
 
-pub(super) fn owners_path() -> String {
+fn owners_path() -> String {
     OWNERS_PATH.with_borrow(String::clone)
+}
+
+/// Undoes `settle`, for the owner's own statements.
+pub(super) fn unsettle(search_path: Option<&str>) {
+    process::set(c"search_path", search_path.unwrap_or(&owners_path()));
+    process::set(c"row_security", "on");
+    OWNERS_STYLES.with_borrow(|styles| styles.iter().for_each(|(name, value)| process::set(name, value)));
 }
 
 /// Has this worker leave after its job.

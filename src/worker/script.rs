@@ -4,7 +4,7 @@ use inflow_engine::{Code, Error, Result};
 
 use super::job;
 use crate::catalog::attempt::Counts;
-use crate::pg::{error, process, script, sql};
+use crate::pg::{error, script, sql};
 
 /// In `pre_sql` and `post_sql`: the target's quoted name.
 pub const TARGET: &str = "{target}";
@@ -22,8 +22,7 @@ pub fn check<'a>(what: &str, sql: &'a str) -> Result<Vec<&'a str>> {
 pub(super) fn run(what: &str, sql: &str, search_path: Option<&str>) -> Result<Counts> {
     // They may leave settings, temporary tables or locks behind, which the next job must not meet.
     job::retire();
-    process::set(c"search_path", search_path.unwrap_or(&job::owners_path()));
-    process::set(c"row_security", "on");
+    job::unsettle(search_path);
     let (statements, mut counts) = (check(what, sql)?, Counts::default());
     for (number, statement) in (1..).zip(&statements) {
         let place = if statements.len() > 1 { format!("statement {number} of {what}") } else { what.into() };

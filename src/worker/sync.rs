@@ -9,7 +9,7 @@ use inflow_engine::ddl::Ddl;
 use inflow_engine::definition::Stream;
 use inflow_engine::derive::Recipe;
 use inflow_engine::options::BadRows;
-use inflow_engine::plan::{self, ChunkRequest, Plan, Request, Write};
+use inflow_engine::plan::{self, ChunkRequest, Plan, Removes, Request, Write};
 use inflow_engine::schema::Description;
 use inflow_engine::source::{KeysSeen, Rows, Scan, Source};
 use inflow_engine::state::State;
@@ -127,6 +127,7 @@ pub(super) fn run(
         record_now = run.pre_sql()?;
         second = plan(&record_now, stream, &survey, work)?;
         run = Run::after_pre_sql(attempt, job, &record_now, stream, &second)?;
+        run.is_one_piece = first.removes != Removes::Nothing;
     }
     error::catch(|| run.load(source)).map_err(|error| match error.code {
         // A row whose key moved was read by two chunks, which both took it for new.
@@ -148,6 +149,8 @@ pub(super) struct Run<'a> {
     pub has_begun: bool,
     /// It has nothing more to write.
     pub is_idle: bool,
+    /// It was to replace the target's rows at once, and does so though `pre_sql` has made it a first load.
+    is_one_piece: bool,
     has_rows: bool,
     key_repeats: bool,
     pub history_kept: bool,
@@ -168,6 +171,7 @@ impl<'a> Run<'a> {
             force: job.force,
             has_begun: false,
             is_idle: false,
+            is_one_piece: false,
             has_rows: plan.state.has_rows,
             key_repeats: plan.state.key_repeats,
             history_kept: plan.state.history_kept,
@@ -235,7 +239,7 @@ impl<'a> Run<'a> {
         let mut recipe = Recipe::new(scan);
         let mut feed = crate::derive::open(&mut recipe, source, &self.record.entry, &plan.layout)?;
         loop {
-            match self.write(plan, Intake::new(feed.as_mut(), plan.may_pause()), counts)? {
+            match self.write(plan, Intake::new(feed.as_mut(), plan.may_pause() && !self.is_one_piece), counts)? {
                 End::Complete(complete) => return Ok(complete.keys),
                 End::Paused(position) => {
                     self.checkpoint(plan.paused(position), std::mem::take(counts))?;
@@ -299,6 +303,7 @@ impl<'a> Run<'a> {
             self.history_kept = true;
         }
         self.warnings.extend(plan.late_warning(seen));
+        self.warnings.extend(plan.folded_keys_warning().filter(|_| self.key_repeats));
         self.post_sql()?;
         self.checkpoint(plan.finished(seen), counts)?;
         match self.differences.take() {

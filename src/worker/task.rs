@@ -14,6 +14,8 @@ pub(super) fn transform(attempt: Attempt) -> Result<()> {
     transaction::begin();
     let Transformation { sql, search_path, .. } = task::get(attempt.stream)?;
     let counts = script::run("the transformation", &sql, Some(&search_path))?;
+    // Here, and not at the commit, so that a failure is told as the transformation's.
+    script::run("a deferred constraint", "SET CONSTRAINTS ALL IMMEDIATE", Some(&search_path))?;
     attempt.fence()?;
     attempt.count(counts, None);
     attempt.succeed().map(|()| sync::commit())

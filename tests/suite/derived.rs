@@ -234,3 +234,23 @@ fn a_transformed_column_follows_its_inputs_type() {
     hub.sync();
     assert_eq!(hub.lines("SELECT n FROM src.t ORDER BY id"), ["5000000002", "6"]);
 }
+
+#[test]
+fn a_shaped_key_neither_doubles_nor_folds_rows_in_silence() {
+    let mut hub = people();
+    let hashed = stream("update_key => 'u',", r#""hash": "id""#);
+    hub.run("CREATE SCHEMA src; CREATE TABLE src.t AS SELECT '1' AS id");
+    hub.add_fails(&hashed).is("55000", "is not hashed");
+    hub.run("DROP TABLE src.t");
+    for _ in 0..2 {
+        hub.add(&hashed);
+        hub.sync();
+        hub.run("SELECT inflow.drop_stream('*')");
+    }
+    assert!(hub.notices().contains("there twice") && hub.one("SELECT count(*) FROM src.t") == "2");
+
+    hub.run("DROP TABLE src.t");
+    hub.add(&stream("", r#""transform": {"id": "id * 0"}"#));
+    hub.sync();
+    assert!(hub.status("warning").contains("only one of each is kept"));
+}

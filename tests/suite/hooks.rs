@@ -84,3 +84,26 @@ fn sql_that_cannot_run_is_refused_when_it_is_given() {
     hub.add_fails(r#"'t', options => '{"pre_sql": "TRUNCAT x"}'"#).is("42601", "pre_sql");
     hub.add_fails(r#"'t', options => '{"post_sql": "SELECT 1; COMMIT"}'"#).is("25001", "post_sql");
 }
+
+#[test]
+fn a_refresh_stays_one_transaction_though_its_pre_sql_empties_the_target() {
+    let mut hub = hub(5);
+    hub.set(ROW_BY_ROW);
+    hub.add(r#"'t', options => '{"pre_sql": "DELETE FROM {target}"}'"#);
+    hub.sync();
+    hub.source.run("UPDATE t SET v = 'new'");
+    let mut gate = hub.gate("after_commit", 1);
+    hub.start("src.t");
+    gate.reached();
+    hub.assert_in_step("id, v");
+}
+
+#[test]
+fn they_run_with_the_owners_settings() {
+    let mut hub = hub(1);
+    hub.set("DateStyle = 'SQL, DMY'");
+    hub.add(r#"'t', options => $${"post_sql": "INSERT INTO log VALUES ('01/02/03'::date::text)"}$$"#);
+    hub.sync();
+    assert_eq!(hub.one("SELECT hook FROM log"), "01/02/2003");
+    hub.add_fails(r#"'t', options => '{"post_sql": "VACUUM {target}"}'"#).is("25001", "VACUUM");
+}

@@ -244,3 +244,21 @@ fn a_relay_without_tls_gets_mail_and_no_password() {
     );
     assert!(mailbox(&server)[0]["Snippet"].as_str().unwrap().contains("42P01"));
 }
+
+#[test]
+fn one_that_was_paused_through_a_recovery_tells_of_the_next_failure() {
+    let mut hub = hub();
+    let webhook = hooked(&mut hub, &[], "'{failed}', 'src.t'");
+    for _ in 0..2 {
+        hub.source.run("RENAME TABLE t TO away");
+        hub.sync_fails();
+        hub.settle();
+        hub.source.run("RENAME TABLE away TO t");
+        hub.run("SELECT inflow.pause('hook*')");
+        hub.sync();
+        hub.run("SELECT inflow.resume('hook*')");
+    }
+    assert_eq!(events(&mut hub, &webhook), "failed failed");
+    hub.alter(r#"{"name": "other"}"#);
+    assert!(hub.notices().contains("no longer takes in \"other\""));
+}

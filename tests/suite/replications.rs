@@ -262,3 +262,37 @@ fn an_export_makes_the_same_streams_again_and_holds_no_secret() {
     hub.run(&format!("SELECT inflow.add_source('other', {arguments}); SELECT inflow.add_stream('other', 'CAPS')"));
     hub.fails("SELECT inflow.export()").is("22023", "one source");
 }
+
+#[test]
+fn overrides_find_their_tables_or_fail_and_defaults_outlast_an_empty_key() {
+    let mut hub = hub();
+    let file = |stream: &str| {
+        format!(
+            "source: src\ndefaults: {{object: 'raw.{{stream_table}}', inflow: {{hash: v}}}}\nstreams:\n  '*': {stream}"
+        )
+    };
+    let caps = "SELECT options ->> 'retries', options ->> 'hash', paused FROM inflow.streams WHERE object ~ 'CAPS'";
+    hub.fails(&call(&file("{inflow: {overrides: {CAP: {retries: 1}}}}"), "")).is("42P01", "overrides names CAP");
+    let named = format!("{{inflow: {{overrides: {{{}.caps: {{retries: 1}}}}}}}}", hub.database);
+    for (stream, then) in [
+        (named.as_str(), "1|v|f"),
+        ("{inflow: {overrides: {skipped: {}}}}", "NULL|v|f"),
+        ("{inflow: }", "NULL|v|f"),
+        ("{disabled: true}", "NULL|v|t"),
+    ] {
+        apply(&mut hub, &file(stream), "");
+        assert_eq!(hub.one(caps), then, "{stream}");
+    }
+    hub.run("SELECT inflow.resume('*')");
+    assert_eq!(hub.one(caps), "NULL|v|t");
+    hub.run("SELECT inflow.resume('raw.*')");
+    assert_eq!(hub.one(caps), "NULL|v|f");
+}
+
+#[test]
+fn a_refresh_keeps_rows_that_share_its_key() {
+    let mut hub = hub();
+    hub.source.run("INSERT INTO skipped VALUES (1), (1)");
+    apply(&mut hub, "streams: {skipped: {object: s, mode: full-refresh, primary_key: id}}", ", 'src'");
+    assert_eq!(hub.sync(), [2, 2, 0, 0]);
+}

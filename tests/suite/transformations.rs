@@ -166,3 +166,22 @@ fn it_has_its_owners_rights_whoever_starts_it() {
     }
     assert_eq!(client.lines("SELECT name FROM inflow.transformations"), ["m"]);
 }
+
+#[test]
+fn a_round_is_remembered_after_its_jobs_are_gone() {
+    let mut hub = hub();
+    add(&mut hub, "m", "after => 'src.*'");
+    hub.sync();
+    hub.settle();
+    hub.run("DELETE FROM inflow._jobs");
+    hub.run("CALL inflow.sync('src.t')");
+    assert_eq!(logged(&mut hub), "m");
+}
+
+#[test]
+fn a_deferred_constraint_fails_as_the_transformations_own() {
+    let mut hub = hub();
+    hub.run("CREATE TABLE once (n int UNIQUE INITIALLY DEFERRED)");
+    hub.run("SELECT inflow.add_transformation('m', 'INSERT INTO once VALUES (1), (1)')");
+    hub.fails(&run("m")).is("23505", "deferred constraint").hints("Mend the SQL");
+}

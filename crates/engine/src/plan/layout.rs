@@ -140,6 +140,11 @@ impl Layout {
         self.position(FILE_COLUMN).filter(|_| self.reads_files).map(|at| &self.fields[at])
     }
 
+    /// The parts of the primary key that are hashed or transformed.
+    pub fn derived_key(&self) -> impl Iterator<Item = &Field> {
+        self.key.iter().map(|&at| &self.fields[at]).filter(|field| field.column.derived.is_some())
+    }
+
     pub fn stored(&self) -> impl Iterator<Item = usize> {
         (0..self.fields.len()).filter(|&at| self.fields[at].stored)
     }

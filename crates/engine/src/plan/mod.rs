@@ -433,6 +433,12 @@ impl Plan {
         })
     }
 
+    /// A warning that holds once a key has been read twice, where that may be no doing of the source's.
+    pub fn folded_keys_warning(&self) -> Option<String> {
+        let field = self.layout.derived_key().next()?;
+        Some(format!("rows have the same key once \"{}\" is shaped, and only one of each is kept", field.column.name))
+    }
+
     /// What the run will do, in a few words.
     pub fn action(&self) -> &'static str {
         match (&self.state.load, &self.write, self.removes) {

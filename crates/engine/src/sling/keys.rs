@@ -277,10 +277,9 @@ fn read_mode(given: &mut Given, made: &mut Made, like_sling: bool, has_files: bo
         .filter(|key| matches!(mode, "incremental" | "backfill") && !(has_files && key == "_sling_loaded_at"));
     let has_cursor = mode == "incremental" && update_key.is_some() && !has_files;
     made.set("mode", Some(mode));
-    made.set(
-        "primary_key",
-        primary_key.filter(|_| mode != "snapshot").or((has_cursor || mode == "snapshot").then(|| "".into())),
-    );
+    // Where Sling does not merge, it keeps rows that share a key.
+    let merges = matches!(mode, "incremental" | "backfill" | "log");
+    made.set("primary_key", primary_key.filter(|_| merges).or((has_cursor || mode == "snapshot").then(|| "".into())));
     made.set("update_key", update_key);
     made.set("cursor_from", has_cursor.then_some("target_max"));
     Ok(mode)

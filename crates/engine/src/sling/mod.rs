@@ -167,6 +167,8 @@ fn inherit(defaults: &Options, own: Options) -> Options {
             (Some(Value::Object(inherited)), Value::Object(own)) if key.ends_with("_options") || key == "inflow" => {
                 inherited.extend(own)
             }
+            // A key left with nothing under it must not undo a default `hash`.
+            (Some(_), Value::Null) if key == "inflow" => {}
             (_, value) => drop(all.insert(key, value)),
         }
     }
