@@ -29,8 +29,9 @@ COMMENT ON FOREIGN DATA WRAPPER inflow IS
 
 CREATE TABLE inflow._streams (
     id            bigserial PRIMARY KEY,
-    -- Transformations and notifications have jobs, schedules and owners as streams do, and so are rows here.
-    class         text NOT NULL DEFAULT 'stream' CHECK (class IN ('stream', 'transformation', 'notification')),
+    -- Transformations and notifications have jobs, schedules and owners as streams do, and so are rows here. So is the
+    -- reader of a source's log, which users never see: its object is the source, and its name that of any slot.
+    class         text NOT NULL DEFAULT 'stream' CHECK (class IN ('stream', 'transformation', 'notification', 'reader')),
     name          text NOT NULL,
     owner         regrole NOT NULL,
     source        text NOT NULL DEFAULT '',
@@ -65,6 +66,8 @@ CREATE TABLE inflow._streams (
 );
 CREATE UNIQUE INDEX _streams_name ON inflow._streams (name, (class = 'notification'));
 CREATE INDEX _streams_tasks ON inflow._streams (class) WHERE class <> 'stream';
+-- A reader that is pending has lost its last stream, and is dropping its slot.
+CREATE UNIQUE INDEX _streams_reader ON inflow._streams (object, owner) WHERE class = 'reader' AND NOT pending;
 CREATE INDEX _streams_parent ON inflow._streams (parent) WHERE parent IS NOT NULL;
 CREATE UNIQUE INDEX _streams_target ON inflow._streams ((definition -> 'target'), (definition -> 'scope'));
 CREATE INDEX _streams_history ON inflow._streams ((definition -> 'history'));
@@ -111,7 +114,12 @@ CREATE TABLE inflow._jobs (
     parent          bigint,
     -- Set once a backfill has its chunks, which are then in the queue in its place.
     threads         integer,
+    -- Of a backfill: its chunks may run side by side. Of a sync in mode log: any load is done.
     prepared        boolean NOT NULL DEFAULT false,
+    -- It runs with no worker of its own, until the log's reader has caught up.
+    is_parked       boolean NOT NULL DEFAULT false,
+    -- The log's reader must leave its stream alone.
+    holds_stream    boolean NOT NULL DEFAULT false,
     -- Its pre_sql has committed.
     has_begun       boolean NOT NULL DEFAULT false,
     state           text NOT NULL DEFAULT 'queued'
@@ -258,6 +266,23 @@ CREATE TABLE inflow._alerts (
 );
 COMMENT ON TABLE inflow._alerts IS 'Private: the troubles that each notification knows of, and has not yet seen end.';
 
+CREATE TABLE inflow._positions (
+    stream      bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    -- NULL once the stream has held the log back for too long.
+    reader      bigint REFERENCES inflow._streams ON DELETE SET NULL,
+    -- NULL while it is being taken, which holds all of the log back.
+    position    jsonb,
+    membership  text NOT NULL DEFAULT '',
+    -- What has been applied, and is in no job's counts yet.
+    counts      jsonb NOT NULL DEFAULT '{}',
+    lag_seconds double precision,
+    lag_bytes   bigint,
+    measured_at timestamptz,
+    warning     text
+) WITH (fillfactor = 50);
+CREATE INDEX _positions_reader ON inflow._positions (reader);
+COMMENT ON TABLE inflow._positions IS 'Private: where each stream in mode log is in that log. It commits with the rows.';
+
 CREATE TABLE inflow._rounds (
     transformation bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
     met_at         timestamptz NOT NULL
@@ -275,3 +300,4 @@ SELECT pg_extension_config_dump('inflow._schema_changes_id_seq', '');
 SELECT pg_extension_config_dump('inflow._files', '');
 SELECT pg_extension_config_dump('inflow._alerts', '');
 SELECT pg_extension_config_dump('inflow._rounds', '');
+SELECT pg_extension_config_dump('inflow._positions', '');

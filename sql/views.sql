@@ -7,7 +7,7 @@ SELECT s.*,
        EXISTS (SELECT FROM inflow._activations a JOIN pg_database d ON d.oid = a.database
                WHERE a.stream = s.id AND d.datname = current_database()) AS is_activated
 FROM inflow._streams s
-WHERE pg_has_role(s.owner, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
+WHERE s.class <> 'reader' AND (pg_has_role(s.owner, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
 COMMENT ON VIEW inflow._visible IS 'Private: the streams that the current role may see.';
 
 CREATE VIEW inflow._watched AS
@@ -18,6 +18,27 @@ JOIN inflow._activations a ON a.stream = s.id
 WHERE s.max_staleness IS NOT NULL AND NOT (s.paused OR s.missing OR s.is_wildcard OR t.is_overdue)
   AND EXISTS (SELECT FROM inflow._streams n WHERE n.class <> 'stream' AND NOT n.paused AND n.task -> 'events' ? 'stale');
 COMMENT ON VIEW inflow._watched IS 'Private: the streams that a notification may have to call stale, and when.';
+
+CREATE VIEW inflow._followers AS
+SELECT p.stream, p.reader, p.position, p.membership, p.counts, t.version, a.database, j.parked, j.is_running, j.is_held, f.*,
+       f.is_ready AND j.is_coming AND NOT j.is_held AS is_expected,
+       NOT j.is_held AND (j.parked IS NOT NULL OR (f.is_ready AND f.is_willing AND f.is_continuous)) AS wants_reader
+FROM inflow._positions p
+JOIN inflow._streams s ON s.id = p.stream
+JOIN inflow._states t ON t.stream = p.stream
+LEFT JOIN inflow._activations a ON a.stream = p.stream
+CROSS JOIN LATERAL (
+    SELECT json_agg(json_build_object('job', id, 'stream', stream, 'chunk', 0, 'number', attempt)) FILTER (WHERE state = 'running' AND is_parked) AS parked,
+           bool_or(state = 'running') IS TRUE AS is_running,
+           bool_or(holds_stream) IS TRUE AS is_held,
+           bool_or(kind = 'sync' AND run_at <= statement_timestamp()) IS TRUE AS is_coming
+    FROM inflow._jobs WHERE stream = p.stream AND state IN ('queued', 'running')) j
+CROSS JOIN LATERAL (
+    SELECT p.position IS NOT NULL AND t.state @> '{"in_log": true, "reread": false, "load": null}' AND NOT (s.pending OR s.missing) AS is_ready,
+           NOT s.paused AND (t.last_error IS NULL OR t.error_is_ad_hoc) AND NOT s.options ?| '{pre_sql,post_sql}' AS is_willing,
+           btrim(s.options ->> 'schedule') IS NOT DISTINCT FROM 'continuous' AS is_continuous) f;
+COMMENT ON VIEW inflow._followers IS
+    'Private: whether each stream in mode log can follow that log now (is_ready), and would without a job (is_willing).';
 
 -- Only the classes whose messages are known to quote no value are shown to others.
 CREATE FUNCTION inflow._shown(message text, code text, is_own boolean) RETURNS text
@@ -75,7 +96,11 @@ SELECT s.class,
             WHEN coalesce(t.last_success, s.created_at) + s.max_staleness < now() THEN 'stale'
             WHEN t.last_success IS NULL THEN 'new'
             ELSE 'ok' END AS state,
-       t.cursor,
+       coalesce(p.position ->> 'text', t.cursor) AS cursor,
+       -- A reader measures it every few seconds. With none at work, it grows.
+       round((p.lag_seconds + CASE WHEN p.measured_at < now() - interval '15 s' THEN extract(epoch FROM now() - p.measured_at) ELSE 0 END)::numeric, 3)
+           AS lag_seconds,
+       p.lag_bytes,
        CASE WHEN running.id IS NOT NULL THEN inflow._progress(running.id) END AS progress,
        t.last_success,
        CASE WHEN s.is_activated AND NOT s.paused AND NOT s.missing THEN s.next_run END AS next_run,
@@ -83,7 +108,8 @@ SELECT s.class,
        inflow._shown(t.last_error, t.last_error_code, s.is_own) AS last_error,
        inflow._shown(t.hint, t.last_error_code, s.is_own) AS hint,
        nullif(concat_ws(E'\n',
-           (SELECT string_agg(warning, E'\n') FROM jsonb_array_elements_text(s.notes || t.warnings) warning),
+           (SELECT string_agg(line, E'\n') FROM jsonb_array_elements_text(s.notes || t.warnings) line),
+           p.warning,
            CASE WHEN NOT s.is_activated
                 THEN 'this database was restored or copied, so it waits for inflow.resume()' END,
            CASE WHEN coalesce(s.next_run, s.next_verify) IS NOT NULL AND NOT (SELECT inflow._is_preloaded())
@@ -91,11 +117,13 @@ SELECT s.class,
        ), '') AS warning
 FROM inflow._visible s
 JOIN inflow._states t ON t.stream = s.id
+LEFT JOIN inflow._positions p ON p.stream = s.id
 LEFT JOIN LATERAL (SELECT j.id FROM inflow._jobs j WHERE j.stream = s.id AND j.state = 'running' LIMIT 1) running ON true;
 COMMENT ON VIEW inflow._status IS 'Private: how each stream, transformation and notification is doing.';
 
 CREATE VIEW inflow.status WITH (security_barrier) AS
-SELECT stream, source, target, state, cursor, progress, last_success, next_run, last_job, last_error, hint, warning
+SELECT stream, source, target, state, cursor, progress, last_success, next_run, last_job, last_error, hint, warning,
+       lag_seconds, lag_bytes
 FROM inflow._status
 WHERE class = 'stream';
 COMMENT ON VIEW inflow.status IS 'How each stream is doing.';

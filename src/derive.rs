@@ -1,9 +1,9 @@
 //! What `hash` and `transform` get of this process: the source's key, and PostgreSQL to evaluate expressions.
 
-use inflow_engine::derive::{self, Answer, Evaluator, Question, Recipe};
+use inflow_engine::derive::{self, Answer, Evaluator, Origin, Question, Recipe};
 use inflow_engine::name::quote;
 use inflow_engine::plan::Layout;
-use inflow_engine::source::{Feed, Source};
+use inflow_engine::source::Feed;
 use inflow_engine::{Code, Error, Result};
 
 use crate::catalog::{self, stream::Entry};
@@ -17,11 +17,11 @@ pub fn evaluator(owner: u32) -> Evaluator {
 /// Starts a stream's read.
 pub fn open<'a>(
     recipe: &'a mut Recipe<'_>,
-    source: &'a mut dyn Source,
+    rows: Origin<'a>,
     entry: &Entry,
     layout: &'a Layout,
 ) -> Result<Box<dyn Feed + 'a>> {
-    recipe.open(source, evaluator(entry.owner), layout.geometry.as_deref(), || catalog::source::hash_key(&entry.source))
+    recipe.open(rows, evaluator(entry.owner), layout.geometry.as_deref(), || catalog::source::hash_key(&entry.source))
 }
 
 /// An error unless it is one expression. Nothing else parses both in brackets and between THEN and END.

@@ -6,8 +6,10 @@ use pgrx::prelude::*;
 
 use super::{call, nanos, required};
 use crate::catalog::stream::{self, Reach, Record, Summary};
+use crate::catalog::{log, source};
 use crate::define::{delete, take_over};
 use crate::pg::error::notice;
+use crate::pg::role;
 use crate::{target, worker};
 
 /// Runs `work` on each of the caller's streams that `streams` matches, and gives their names.
@@ -25,7 +27,7 @@ fn each(
 
 #[pg_extern(sql = false)]
 fn drop_stream(streams: Option<&str>, drop_target: Option<bool>, missing_ok: Option<bool>) -> Vec<String> {
-    each(streams, Reach::Exact, missing_ok == Some(true), |summary| {
+    let dropped = each(streams, Reach::Exact, missing_ok == Some(true), |summary| {
         if summary.is_wildcard {
             delete(summary.id);
             return Ok(Some(summary.name));
@@ -46,7 +48,22 @@ fn drop_stream(streams: Option<&str>, drop_target: Option<bool>, missing_ok: Opt
             }
         }
         Ok(Some(summary.name))
-    })
+    });
+    call(tell_of_slots);
+    dropped
+}
+
+fn tell_of_slots() -> Result<()> {
+    for reader in log::readers(None)?.into_iter().filter(|reader| reader.is_here) {
+        let login = source::login(&reader.source, role::current()).ok();
+        if let Some(advice) = login.and_then(|login| inflow_sources::release_advice(&login, &reader.name)) {
+            notice(format!(
+                "no stream needs the log of source \"{}\" now, so a job will let go of it; if the source cannot be reached, run there: {advice}",
+                reader.source
+            ));
+        }
+    }
+    Ok(())
 }
 
 #[pg_extern(sql = false)]
@@ -84,8 +101,13 @@ fn reset(streams: Option<&str>, cursor: Option<&str>, rewind: Option<Interval>) 
         let definition = stream::get(summary.id)?.definition;
         let kind = definition.key_kind.filter(|_| definition.has_cursor());
         if kind.is_none() && (cursor.is_some() || rewind.is_some()) {
-            let error = Error::new(Code::WRONG_STATE, format!("stream \"{}\" has no cursor", summary.name))
-                .hint("Each of its runs reads everything.");
+            let error = Error::new(Code::WRONG_STATE, format!("stream \"{}\" has no cursor", summary.name)).hint(
+                if definition.follows_log() {
+                    "With neither argument, reset has it loaded again."
+                } else {
+                    "Each of its runs reads everything."
+                },
+            );
             return if summary.named { Err(error) } else { Ok(None) };
         }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use inflow_engine::definition::Stream;
-use inflow_engine::derive::Recipe;
+use inflow_engine::derive::{Origin, Recipe};
 use inflow_engine::files::Found;
 use inflow_engine::options::{BadRows, Mode};
 use inflow_engine::plan::{FilesPlan, Layout, Loads, Plan};
@@ -189,7 +189,7 @@ fn read(
     // Receive functions read the client's encoding.
     let settings = [&cast::SETTINGS[..], &[(c"client_encoding", "UTF8")]].concat();
     let mut recipe = Recipe::new(scan);
-    let mut feed = crate::derive::open(&mut recipe, source, entry, layout)?;
+    let mut feed = crate::derive::open(&mut recipe, Origin::Source(source), entry, layout)?;
     let (mut rows, mut bytes) = (Vec::new(), 0);
     while bytes < MOST_BYTES {
         let batch = match feed.next(Duration::from_millis(200))? {

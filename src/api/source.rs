@@ -14,7 +14,7 @@ use pgrx::AnyElement;
 use pgrx::prelude::*;
 
 use super::{IfExists, call, required};
-use crate::catalog::{source, stream};
+use crate::catalog::{log, source, stream};
 use crate::pg::error::{notice, with_statement_hidden};
 use crate::pg::{error, mapping, role, value};
 
@@ -182,9 +182,27 @@ fn drop_source(name: Option<&str>, cascade: Option<bool>, missing_ok: Option<boo
                 .hint("Pass cascade => true to drop them too. Their targets stay."));
         }
         streams.into_iter().for_each(crate::define::delete);
+        log::readers(Some(name))?.into_iter().try_for_each(drop_reader)?;
         source::drop(name);
         Ok(())
     })
+}
+
+/// Lets go of a source's log now, since no job could log in afterwards.
+fn drop_reader(reader: log::Reader) -> Result<()> {
+    crate::define::delete(reader.id);
+    let login = source::login(&reader.source, role::current())?;
+    let Some(advice) = inflow_sources::release_advice(&login, &reader.name).filter(|_| reader.is_here) else {
+        return Ok(());
+    };
+    if let Err(cause) =
+        crate::local::connect(&login).and_then(|mut source| source.change_log()?.release(&reader.name, &[]))
+    {
+        error::warning(format!(
+            "the source will keep its log until you run there: {advice}. That failed here: {cause}"
+        ));
+    }
+    Ok(())
 }
 
 #[pg_extern(sql = false)]

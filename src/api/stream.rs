@@ -214,6 +214,7 @@ fn when(entry: &Entry, schedule: Option<&Schedule>) -> Result<String> {
     let text = entry.options.get("schedule").and_then(|text| text.as_str()).unwrap_or_default();
     Ok(match schedule {
         Schedule::Every(_) => format!("It runs every {text}."),
+        Schedule::Continuous => "It follows the log without a break.".into(),
         Schedule::Cron(_) => format!("It runs at '{text}', in inflow.time_zone."),
     })
 }
@@ -267,6 +268,12 @@ fn save_running_options(entry: &Entry, patch: &Options) -> Result<()> {
         let mut child = stream::lock_entry(child)?;
         let mut patch = patch.clone();
         patch.retain(|key, _| !options::affects_definition(key) && !child.overrides.contains_key(key));
+        // One that goes without the wildcard's mode cannot be continuous.
+        if entry.parsed()?.schedule == Some(Schedule::Continuous)
+            && child.options.get("mode") != entry.options.get("mode")
+        {
+            patch.remove("schedule");
+        }
         options::merge(&mut child.options, &patch);
         stream::save(&child, &())?;
     }

@@ -23,7 +23,8 @@ pub struct Attempt {
     pub number: i32,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Counts {
     pub read: u64,
     pub inserted: u64,
@@ -89,6 +90,10 @@ impl Attempt {
         Ok(held.zip(failures).map(|(held, failures)| Held { failures, ..held }))
     }
 
+    fn hold_unchanged(&self, record: &Record) -> Result<()> {
+        self.hold()?.filter(|held| held.version == record.version).map(drop).ok_or_else(superseded)
+    }
+
     /// For an attempt that writes no rows, before it ends.
     pub fn fence(&self) -> Result<()> {
         self.hold()?.map(drop).ok_or_else(superseded)
@@ -96,7 +101,7 @@ impl Attempt {
 
     pub fn checkpoint(&self, checkpoint: Checkpoint<'_>) -> Result<()> {
         let Checkpoint { record, table, state, cursor, warnings, counts } = checkpoint;
-        self.hold()?.filter(|held| held.version == record.version).ok_or_else(superseded)?;
+        self.hold_unchanged(record)?;
         // Chunks run side by side, and one that learnt nothing must not undo what another did.
         if let Some(state) =
             state.filter(|state| self.chunk == 0 || *state != record.state || table != record.known_table)
@@ -126,6 +131,40 @@ impl Attempt {
                  bytes_read = bytes_read + bytes
              FROM counts WHERE id = $1::bigint",
             &[&self.job, &self.chunk, &cursor, &Json(counts)],
+        );
+    }
+
+    /// Keeps the log's reader off the stream until the job ends or is parked, and gives the stream's version from now on.
+    pub fn hold_stream(&self, record: &Record) -> Result<String> {
+        self.hold_unchanged(record)?;
+        let version = super::column(
+            "WITH job AS (UPDATE inflow._jobs SET holds_stream = true WHERE id = $1::bigint AND NOT holds_stream RETURNING stream)
+             UPDATE inflow._states SET version = gen_random_uuid() WHERE stream = (TABLE job) RETURNING version",
+            &[&self.job],
+        )?;
+        Ok(version.into_iter().next().unwrap_or_else(|| record.version.clone()))
+    }
+
+    /// In place of `checkpoint`, for an attempt that has changed nothing.
+    pub fn set_warnings(&self, record: &Record, warnings: &[String]) -> Result<()> {
+        self.hold_unchanged(record)?;
+        let set = "UPDATE inflow._states SET warnings = $2::jsonb WHERE stream = $1::bigint AND warnings <> $2::jsonb";
+        super::execute(set, &[&self.stream, &Json(warnings)]);
+        Ok(())
+    }
+
+    /// Follows `checkpoint`, in its transaction. The log's reader ends the job.
+    pub fn park(&self) {
+        super::execute(
+            "WITH reader AS (
+                 INSERT INTO inflow._activations AS a SELECT reader, $2::oid FROM inflow._positions WHERE stream = $3::bigint AND reader IS NOT NULL
+                   AND NOT EXISTS (SELECT FROM inflow._activations WHERE stream = reader AND database = $2::oid)
+                 ON CONFLICT (stream) DO UPDATE SET database = excluded.database)
+             UPDATE inflow._jobs
+             SET is_parked = true, holds_stream = false, prepared = true,
+                 cursor_before = coalesce(cursor_before, (SELECT position ->> 'text' FROM inflow._positions WHERE stream = $3::bigint))
+             WHERE id = $1::bigint",
+            &[&self.job, &crate::pg::process::database(), &self.stream],
         );
     }
 
@@ -274,7 +313,7 @@ impl Attempt {
     /// Follows `checkpoint`, in the transaction of the job's `pre_sql`. Other chunks may then start.
     pub fn set_begun(&self, prepared: bool) {
         super::execute(
-            "UPDATE inflow._jobs SET has_begun = true, prepared = $2::boolean WHERE id = $1::bigint",
+            "UPDATE inflow._jobs SET has_begun = true, prepared = CASE WHEN threads IS NULL THEN prepared ELSE $2::boolean END WHERE id = $1::bigint",
             &[&self.job, &prepared],
         );
     }

@@ -69,8 +69,8 @@ pub fn listening(stream: i64) -> Result<Vec<i64>> {
 #[derive(Deserialize)]
 pub(super) struct Ended {
     id: i64,
-    stream: i64,
-    kind: String,
+    pub stream: i64,
+    pub kind: String,
     state: String,
     ad_hoc: bool,
 }

@@ -8,7 +8,7 @@ use super::events::{self, Ended};
 use crate::pg::sql::Json;
 use crate::pg::{role, transaction};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Job {
     pub kind: String,
     pub state: String,
@@ -17,7 +17,7 @@ pub struct Job {
     pub repair: bool,
     pub was_missing: bool,
     pub threads: Option<u32>,
-    /// A chunk has got the target ready, so that others may start beside it.
+    /// A chunk has got the target ready, so that others may start beside it. In mode log: any load is done.
     pub prepared: bool,
     /// Its `pre_sql` has committed.
     pub has_begun: bool,
@@ -51,7 +51,7 @@ pub fn enqueue(stream: i64, full_load: bool, parent: Option<i64>) -> Result<i64>
         "WITH stream AS (SELECT id, kind, source, missing FROM inflow._streams WHERE id = $1::bigint),
          queued AS (
              SELECT j.id, full_load >= $2::boolean AND run_at <= clock_timestamp() AND $4 IS NULL AS ready FROM inflow._jobs j, stream
-             WHERE j.stream = $1::bigint AND j.state = 'queued' AND j.kind = stream.kind AND j.threads IS NULL AND ($4 IS NULL OR j.parent IS NULL)
+             WHERE j.stream = $1::bigint AND j.state = 'queued' AND j.kind = stream.kind AND j.threads IS NULL AND NOT j.prepared AND ($4 IS NULL OR j.parent IS NULL)
                AND ($3::boolean OR j.queued_by = pg_current_xact_id())
              ORDER BY j.id LIMIT 1),
          readied AS (
@@ -100,7 +100,7 @@ pub fn requeue_ended(id: i64, force: bool) -> bool {
     let changed = super::execute(
         "WITH job AS (
              UPDATE inflow._jobs
-             SET state = 'queued', force = $2::boolean, failures = 0, prepared = false, queued_by = pg_current_xact_id(), run_at = clock_timestamp(),
+             SET state = 'queued', force = $2::boolean, failures = 0, prepared = false, holds_stream = false, queued_by = pg_current_xact_id(), run_at = clock_timestamp(),
                  deadline = NULL, finished_at = NULL, error = NULL, error_code = NULL, detail = NULL, hint = NULL
              WHERE id = $1::bigint AND state IN ('failed', 'cancelled') RETURNING id),
          chunks AS (
@@ -182,7 +182,8 @@ pub(super) fn end(id: i64, state: &str, error: Option<&Error>) -> Result<bool> {
         "WITH ended AS (
              UPDATE inflow._jobs SET state = $2, finished_at = clock_timestamp(), error = $3, error_code = $4, detail = $5, hint = $6
              WHERE id = $1::bigint AND state IN ('queued', 'running') RETURNING *)
-         SELECT pg_notify('inflow_jobs', json_build_object('id', j.id, 'stream', s.name, 'kind', j.kind, 'state', j.state)::text),
+         SELECT CASE WHEN j.kind <> 'reader'
+                     THEN pg_notify('inflow_jobs', json_build_object('id', j.id, 'stream', s.name, 'kind', j.kind, 'state', j.state)::text) END,
                 j.id, j.stream, j.kind, j.state, j.ad_hoc
          FROM ended j JOIN inflow._streams s ON s.id = j.stream",
         &[
@@ -195,6 +196,9 @@ pub(super) fn end(id: i64, state: &str, error: Option<&Error>) -> Result<bool> {
         ],
     )?;
     let Some(ended) = ended else { return Ok(false) };
+    if ended.kind == "reader" {
+        return super::log::end_reader(id, ended.stream, error).map(|()| true);
+    }
     // A statement of its own, to see the chunks as they are now that the job is locked.
     if error.is_some() {
         super::execute(

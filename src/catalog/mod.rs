@@ -3,13 +3,14 @@
 //! Only this module raises its rights, and only for one fixed statement at a time, with bound values and
 //! the system's `search_path`. Users' SQL, triggers and COMMIT all run outside that scope.
 //!
-//! A stream's rows are locked in the order `_streams`, `_states`, `_jobs`, `_chunks`, so that no two callers deadlock.
+//! A stream's rows are locked in the order `_streams`, `_states`, `_jobs`, `_chunks`, `_positions`, so that no two callers deadlock.
 
 pub mod attempt;
 pub mod events;
 pub mod files;
 pub mod findings;
 pub mod job;
+pub mod log;
 pub mod queue;
 pub mod source;
 pub mod stream;

@@ -134,7 +134,7 @@ pub fn open_work(each: usize) -> Result<Vec<Open>> {
          work AS (
              SELECT j.id, j.stream, j.threads, j.prepared, j.run_at, coalesce(c.attempt, j.attempt) AS running, coalesce(c.number, 0) AS chunk
              FROM inflow._jobs j LEFT JOIN inflow._chunks c ON c.job = j.id AND c.state = 'running'
-             WHERE j.state = 'running' AND (j.threads IS NULL OR c.number IS NOT NULL)
+             WHERE j.state = 'running' AND NOT j.is_parked AND (j.threads IS NULL OR c.number IS NOT NULL)
                AND (SELECT database FROM inflow._activations WHERE stream = j.stream) = $1::oid
              UNION ALL
              SELECT j.*, NULL, 0 FROM sources, LATERAL (
@@ -160,7 +160,7 @@ pub fn unwanted(jobs: &Vec<i64>) -> Result<Vec<i64>> {
 /// Notifications count as one, which gets a single worker.
 pub fn sources() -> Result<Vec<SourceLoad>> {
     super::rows(
-        "SELECT s.source AS name, count(*) FILTER (WHERE s.source <> $1) AS streams, coalesce(bool_or(t.last_error_code = '08001' AND EXISTS (
+        "SELECT s.source AS name, count(*) FILTER (WHERE s.class IN ('stream', 'transformation')) AS streams, coalesce(bool_or(t.last_error_code = '08001' AND EXISTS (
                     SELECT FROM inflow._jobs j WHERE j.stream = s.id AND j.state IN ('queued', 'running'))), false) AS unreachable,
                 CASE WHEN s.source = $1 THEN 1 ELSE (
                     SELECT substring(option_value FROM '^[1-9][0-9]{0,3}$')::integer FROM pg_foreign_server, pg_options_to_table(srvoptions)
@@ -185,7 +185,7 @@ pub fn claim(job: i64) -> Result<Option<Attempt>> {
                  SELECT number FROM inflow._chunks WHERE job = $1::bigint AND state = 'queued' AND run_at <= clock_timestamp() ORDER BY number LIMIT 1)
              RETURNING number, attempt)
          UPDATE inflow._jobs j
-         SET state = 'running', attempt = attempt + (state = 'queued')::integer, run_at = clock_timestamp(),
+         SET state = 'running', is_parked = false, attempt = attempt + (state = 'queued')::integer, run_at = clock_timestamp(),
              started_at = coalesce(started_at, clock_timestamp()),
              deadline = coalesce(deadline, clock_timestamp() + (SELECT timeout FROM inflow._streams WHERE id = j.stream)),
              cursor_before = CASE WHEN attempt = 0 THEN (SELECT cursor FROM inflow._states WHERE stream = j.stream) ELSE cursor_before END

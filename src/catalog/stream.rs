@@ -21,6 +21,7 @@ pub enum Class {
     Stream,
     Transformation,
     Notification,
+    Reader,
 }
 
 impl Class {
@@ -29,6 +30,7 @@ impl Class {
             Class::Stream => "stream",
             Class::Transformation => "transformation",
             Class::Notification => "notification",
+            Class::Reader => "reader",
         }
     }
 }
@@ -134,7 +136,7 @@ pub fn select(selector: &str, reach: Reach, missing_ok: bool) -> Result<Vec<Summ
                 s.missing OR (s.kind = 'backfill' AND EXISTS (
                     SELECT FROM inflow._states t WHERE t.stream = s.id AND t.last_success IS NOT NULL)) AS is_spent
          FROM inflow._streams s LEFT JOIN inflow._activations a ON a.stream = s.id AND a.database = $2::oid
-         WHERE pg_has_role($1::oid, s.owner, 'USAGE') AND (s.class = 'stream' OR $4::boolean)
+         WHERE pg_has_role($1::oid, s.owner, 'USAGE') AND (s.class = 'stream' OR ($4::boolean AND s.class <> 'reader'))
            AND (s.name = $3 OR NOT EXISTS (SELECT FROM inflow._streams WHERE name = $3 AND class = 'stream' AND NOT is_wildcard))
          ORDER BY s.id",
         &[&role::current(), &process::database(), &selector, &(reach == Reach::All)],
@@ -331,8 +333,11 @@ pub fn resume(id: i64, named: bool) {
     );
 }
 
-pub fn delete(id: i64) {
+/// Gives whether it had a place in a log.
+pub fn delete(id: i64) -> bool {
     super::execute("SELECT FROM inflow._streams WHERE id = $1::bigint FOR NO KEY UPDATE", &[&id]);
     super::execute("DELETE FROM inflow._states WHERE stream = $1::bigint", &[&id]);
+    let was_in_log = super::log::leave(id);
     super::execute("DELETE FROM inflow._streams WHERE id = $1::bigint", &[&id]);
+    was_in_log
 }

@@ -57,7 +57,7 @@ pub fn subjects(owner: u32, monitors: bool) -> Result<Vec<Subject>> {
     super::rows(
         "SELECT s.class, s.name, s.source, p.name AS wildcard, s.task ->> 'after' AS after
          FROM inflow._streams s LEFT JOIN inflow._streams p ON p.id = s.parent
-         WHERE s.class <> 'notification' AND (pg_has_role($1::oid, s.owner, 'USAGE') OR ($2::boolean AND pg_has_role($1::oid, 'pg_monitor', 'USAGE')))",
+         WHERE s.class IN ('stream', 'transformation') AND (pg_has_role($1::oid, s.owner, 'USAGE') OR ($2::boolean AND pg_has_role($1::oid, 'pg_monitor', 'USAGE')))",
         &[&owner, &monitors],
     )
 }

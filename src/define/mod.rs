@@ -10,7 +10,7 @@ use inflow_engine::files::Glob;
 use inflow_engine::key::Key;
 use inflow_engine::name::{Casing, SourceTable, TableName, Variables};
 use inflow_engine::options::{BackfillOptions, Deletes, Mode, Options};
-use inflow_engine::plan::{self, Layout, Request};
+use inflow_engine::plan::{self, Layout, LogPlans, Request};
 use inflow_engine::schema::Description;
 use inflow_engine::source::{Rows, Scan, Source};
 use inflow_engine::state::State;
@@ -19,8 +19,8 @@ use inflow_engine::table::Local;
 use inflow_engine::{Code, Error, Result, backfill};
 use inflow_sources::Login;
 
-use crate::catalog::job;
 use crate::catalog::stream::{self, Entry, Record};
+use crate::catalog::{job, log};
 use crate::pg::value;
 use crate::{target, worker};
 
@@ -29,13 +29,21 @@ pub const LONGEST_NAME: usize = 255;
 /// Locks a stream's checkpoint in order to replace it. A job that is running starts again afterwards.
 pub fn take_over(id: i64) -> Result<Record> {
     worker::stop_stream(id);
-    stream::lock(id)
+    let record = stream::lock(id)?;
+    if record.definition.follows_log() {
+        log::unpark(id);
+        worker::announce_work()?;
+    }
+    Ok(record)
 }
 
 pub fn delete(id: i64) {
     // First for a worker that holds the rows' locks, and again for one that started meanwhile.
     worker::stop_stream(id);
-    stream::delete(id);
+    // Its reader may now have a slot to drop.
+    if stream::delete(id) {
+        drop(worker::announce_work());
+    }
     worker::stop_stream(id);
 }
 
@@ -159,11 +167,15 @@ impl Draft {
             in_the_clear &= new.options.shaping.hash.iter().any(|name| !old.options.shaping.hash.contains(name));
             state.carry_over(&old, &new, previous.entry.source == entry.source, has_rows)?;
         }
-        let survey = Survey::without_probe(source, &new, description)?;
+        let mut survey = Survey::without_probe(source, &new, description)?;
+        survey.check_log(source, &new)?;
         plan::target_max_wanted(&new, &survey, &local, &state)?;
         let request = Request { job: 0, full_load: false, target_max: None, batch_bytes: 1 };
         let plan = plan::plan(&new, &survey, &local, state.clone(), request)?;
         plan.layout.check_indexes(&new, &survey.description)?;
+        if new.definition.follows_log() {
+            LogPlans::new(&new, &plan, &local)?;
+        }
         target::check_scope(&plan.layout.own)?;
         plan.layout.key.iter().try_for_each(|&at| target::check_key_type(&plan.layout.fields[at]))?;
         check_reads(source, &new, &survey, plan.scan.clone())?;
@@ -178,6 +190,9 @@ impl Draft {
         }
         warnings.extend(in_the_clear.then(|| "the target has rows from before this hash; those that no run reads again, and any history, keep their values".into()));
         let id = stream::save(&entry, &new.definition)?;
+        if previous.as_ref().is_some_and(|it| it.entry.source != entry.source || !new.definition.follows_log()) {
+            log::leave(id);
+        }
         if let Some(previous) = previous.filter(|previous| previous.state != state) {
             job::redo_chunks(id);
             if previous.definition.place() != new.definition.place() {

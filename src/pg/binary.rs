@@ -73,3 +73,49 @@ pub(super) unsafe fn send(table: *mut pg_sys::SPITupleTable, senders: &mut [pg_s
         pg_sys::SPI_freetuptable(table);
     }
 }
+
+/// Rows of text as rows of these built-in types, whose modifiers are left to the COPY.
+pub fn from_text(types: &[String], rows: &CopyRows) -> CopyRows {
+    let mut binary = CopyRows::with_capacity(rows.as_bytes().len() * 5 / 4);
+    // SAFETY: each function is given what its type's catalog entry says, and all that they allocate is freed with the
+    // context, after it has been copied. After an ERROR, the abort frees it.
+    unsafe {
+        let context = pg_sys::AllocSetContextCreateInternal(
+            pg_sys::CurrentMemoryContext,
+            c"pg_inflow text".as_ptr(),
+            0,
+            8 << 10,
+            8 << 20,
+        );
+        let outer = pg_sys::MemoryContextSwitchTo(context);
+        let functions = |name: &String| {
+            let (type_oid, _) = super::version::parse_type(&super::c_string(name));
+            let (mut oid, mut parameter, mut input) =
+                (pg_sys::InvalidOid, pg_sys::InvalidOid, pg_sys::FmgrInfo::default());
+            pg_sys::getTypeInputInfo(type_oid, &mut oid, &mut parameter);
+            pg_sys::fmgr_info(oid, &mut input);
+            (![pg_sys::TEXTOID, pg_sys::VARCHAROID].contains(&type_oid)).then(|| (input, parameter, sender(type_oid)))
+        };
+        let (mut functions, mut text): (Vec<_>, Vec<u8>) = (types.iter().map(functions).collect(), Vec::new());
+        rows.each(|_, values| {
+            binary.begin_row(values.len());
+            for (value, functions) in values.iter().zip(&mut functions) {
+                match (value, functions) {
+                    (None, _) => binary.null(),
+                    (Some(bytes), None) => binary.value(bytes),
+                    (Some(bytes), Some((input, parameter, send))) => {
+                        text.clear();
+                        text.extend(bytes.iter().chain(&[0]));
+                        let datum = pg_sys::InputFunctionCall(input, text.as_mut_ptr().cast(), *parameter, -1);
+                        let sent = pg_sys::SendFunctionCall(send, datum);
+                        binary.value(pgrx::varlena_to_byte_slice(sent));
+                        pg_sys::pfree(sent.cast());
+                    }
+                }
+            }
+        });
+        pg_sys::MemoryContextSwitchTo(outer);
+        pg_sys::MemoryContextDelete(context);
+    }
+    binary
+}

@@ -3,7 +3,7 @@
 //! All of it runs on the process's main thread, which pgrx checks on every call into the server.
 //! A PostgreSQL ERROR passes through callers as a panic, until `error::catch` turns it into a value.
 
-mod binary;
+pub mod binary;
 pub mod copy;
 pub mod cursor;
 pub mod deadline;

@@ -11,7 +11,7 @@ use super::RejectSink;
 use super::cast::Cast;
 use super::compare::Differences;
 use super::history::History;
-use super::merge::{Merge, list};
+use super::merge::{Merge, is_live, list};
 use super::removal::Removal;
 use super::sift::Sieve;
 use super::skim::Skim;
@@ -25,7 +25,7 @@ pub struct Written {
     pub deleted: u64,
     pub has_rows: bool,
     pub key_repeats: bool,
-    /// After a key scan.
+    /// After a key scan or a patch.
     pub lacking: Option<Lacking>,
     /// After a comparison.
     pub differences: Option<Differences>,
@@ -68,6 +68,7 @@ impl<'a> Apply<'a> {
             layout: &plan.layout,
             casts,
             keep_newer: plan.keep_newer,
+            kept: if let Write::Patch(kept) = &plan.write { kept } else { &[] },
             keep_versioned: written.key_repeats && plan.scan.rows != Rows::All,
         };
         Apply { definition, plan, table, merge, stage, skim, written }
@@ -98,13 +99,17 @@ impl<'a> Apply<'a> {
             Write::Nothing => {
                 let gone = removal.map(|removal| self.find_gone(removal)).transpose()?;
                 self.remove_and(removal.zip(gone), |_| Ok(()))?;
-                let (key, merge) = (list(0..plan.layout.key.len(), |at| format!("s.c{at}::text")), &self.merge);
-                let (stage, lacks, limit) = (&merge.stage, merge.is_lacking(), MOST_KEYS + 1);
-                // OFFSET 0 keeps the planner from counting on an early end.
-                let query = format!(
-                    "SELECT pg_catalog.array_to_json(ARRAY[{key}]) FROM (SELECT * FROM {stage} s WHERE {lacks} OFFSET 0) s LIMIT {limit}"
-                );
-                self.written.lacking = (self.stage.rows > 0).then_some(Lacking(query));
+                self.note_lacking();
+            }
+            Write::Remove => self.by_index(Apply::remove_staged)?,
+            Write::Patch(_) => {
+                self.sift(false, reject)?;
+                self.note_lacking();
+                // A row that is marked as deleted has older values than the ones that the patch leaves alone.
+                let update =
+                    self.merge.update_changed().map(|update| format!("{update} AND {}", is_live(&plan.layout.own)));
+                self.written.updated +=
+                    self.by_index(|apply| update.map_or(Ok(0), |update| apply.write(&update, &[], true)))?;
             }
             Write::Append { matched, within } => {
                 self.sift(false, reject)?;
@@ -113,6 +118,21 @@ impl<'a> Apply<'a> {
             }
         }
         Ok(())
+    }
+
+    fn note_lacking(&mut self) {
+        let (key, merge) = (list(self.plan.layout.key.iter().copied(), |at| format!("s.c{at}::text")), &self.merge);
+        let (stage, lacks, limit) = (&merge.stage, merge.is_lacking(), MOST_KEYS + 1);
+        // OFFSET 0 keeps the planner from counting on an early end.
+        let query = format!(
+            "SELECT pg_catalog.array_to_json(ARRAY[{key}]) FROM (SELECT * FROM {stage} s WHERE {lacks} OFFSET 0) s LIMIT {limit}"
+        );
+        self.written.lacking = (self.stage.rows > 0).then_some(Lacking(query));
+    }
+
+    /// Has each row looked up once, by the key's index. Left alone, the planner would hash the whole target.
+    fn by_index<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        role::with_settings(&[(c"enable_hashjoin", "off"), (c"enable_mergejoin", "off")], || work(self))
     }
 
     /// Takes out the rows whose key, or whose other values, do not fit.
@@ -154,17 +174,16 @@ impl<'a> Apply<'a> {
             self.written.inserted += self.write(&self.merge.insert_new(), &[], true)?;
             return Ok(());
         }
-        // Each row is looked up once, by the key's index. Left alone, the planner would hash the whole target for each span.
-        role::with_settings(&[(c"enable_hashjoin", "off"), (c"enable_mergejoin", "off")], || {
-            for span in self.stage.spans()? {
-                let Some(Changes { new, changed }) = sql::rows(&self.merge.find_changes(&span.sql()), &[])?.pop()
+        self.by_index(|apply| {
+            for span in apply.stage.spans()? {
+                let Some(Changes { new, changed }) = sql::rows(&apply.merge.find_changes(&span.sql()), &[])?.pop()
                 else {
                     continue;
                 };
-                let update = changed.zip(self.merge.update_listed());
-                self.written.updated += update.map_or(Ok(0), |(rows, update)| self.write(&update, &[&rows], true))?;
-                self.written.inserted +=
-                    new.map_or(Ok(0), |rows| self.write(&self.merge.insert_listed(), &[&rows], true))?;
+                let update = changed.zip(apply.merge.update_listed());
+                apply.written.updated += update.map_or(Ok(0), |(rows, update)| apply.write(&update, &[&rows], true))?;
+                apply.written.inserted +=
+                    new.map_or(Ok(0), |rows| apply.write(&apply.merge.insert_listed(), &[&rows], true))?;
             }
             Ok(())
         })

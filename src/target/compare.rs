@@ -96,7 +96,7 @@ impl Apply<'_> {
 
     /// A second stage, of the staged rows that meet a condition.
     fn faults(&self, condition: &str) -> Result<Stage> {
-        let mut faults = Stage::of_fields(Purpose::Faults, &self.plan.layout.fields, false)?;
+        let mut faults = Stage::open(Purpose::Faults, Stage::types(self.plan), false)?;
         let copy = format!(
             "INSERT INTO {} SELECT {} FROM {} s WHERE {condition}",
             faults.name,

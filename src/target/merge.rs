@@ -23,6 +23,8 @@ pub struct Merge<'a> {
     pub keep_versioned: bool,
     /// Nor is a row to replace one with a greater update key.
     pub keep_newer: bool,
+    /// The fields that the staged rows have no values for.
+    pub kept: &'a [usize],
 }
 
 const LISTED: &str = "s.ctid OPERATOR(pg_catalog.=) ANY ($1::tid[])";
@@ -135,7 +137,9 @@ impl Merge<'_> {
 
     /// The fields that an UPDATE sets.
     fn changeable(&self) -> impl Iterator<Item = usize> {
-        self.layout.stored().filter(|at| !self.layout.key.contains(at) || self.casts[*at].is_loose())
+        self.layout
+            .stored()
+            .filter(|at| !self.kept.contains(at) && (!self.layout.key.contains(at) || self.casts[*at].is_loose()))
     }
 
     fn and_not_older(&self) -> String {

@@ -123,14 +123,21 @@ impl Apply<'_> {
         }
         if self.plan.removes_last {
             write(self)?;
-            self.remove(&gone)
+            self.remove(&gone.stage.name, gone.stage.rows)
         } else {
-            self.remove(&gone)?;
+            self.remove(&gone.stage.name, gone.stage.rows)?;
             write(self)
         }
     }
 
-    fn remove(&mut self, gone: &Gone) -> Result<()> {
+    /// Removes the rows whose keys are staged, of those that the target has.
+    pub(super) fn remove_staged(&mut self) -> Result<()> {
+        let keys = list(0..self.plan.layout.key.len(), |at| format!("{} AS c{at}", self.merge.read(at)));
+        self.remove(&format!("(SELECT {keys} FROM {} s)", self.merge.stage), 0)
+    }
+
+    /// `gone` is a FROM item of keys, of which `expected` were taken from the target.
+    fn remove(&mut self, gone: &str, expected: u64) -> Result<()> {
         let (layout, merge) = (&self.plan.layout, &self.merge);
         let stamps = layout.own.deleted.iter().chain(&layout.own.loaded);
         let stamps: Vec<String> = stamps.map(|column| format!("{} = {}", quote(&column.name), now(column))).collect();
@@ -141,9 +148,8 @@ impl Apply<'_> {
         let same =
             |(part, &at): (usize, &usize)| format!(" AND {} {} g.c{part}", merge.held(at), merge.casts[at].equals());
         let same: String = layout.key.iter().enumerate().map(same).collect();
-        let mut deleted =
-            self.write(&format!("{verb} {joining} {} g WHERE {which}{same}", gone.stage.name), &[], false)?;
-        if deleted < gone.stage.rows {
+        let mut deleted = self.write(&format!("{verb} {joining} {gone} g WHERE {which}{same}"), &[], false)?;
+        if deleted < expected {
             // An adopted table may have rows without a key, which equal nothing.
             let unkeyed: Vec<String> = layout.key.iter().map(|&at| format!("{} IS NULL", merge.held(at))).collect();
             deleted += self.write(&format!("{verb} WHERE {which} AND ({})", unkeyed.join(" OR ")), &[], false)?;

@@ -20,9 +20,10 @@ pub struct Skim {
 
 impl Skim {
     /// Where a key repeats, the row that is unchanged may be the one that wins. A scope's rows are a small
-    /// part of their table, which SQL finds by its index.
+    /// part of their table, which SQL finds by its index. A log's rows have nearly all changed.
     pub fn may_suit(plan: &Plan) -> bool {
-        plan.layout.own.scope.is_empty()
+        plan.reads
+            && plan.layout.own.scope.is_empty()
             && plan.layout.own.file.is_none()
             && (plan.write == Write::Nothing || (plan.write == Write::Upsert && !plan.may_repeat))
     }

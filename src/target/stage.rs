@@ -2,18 +2,24 @@
 //!
 //! A worker keeps the last few, by shape, since a new one for every run would bloat the catalogs. An
 //! unlogged table would be dumped, and would stall `pg_dump`.
+//!
+//! A log's reader commits many times a second, in any number of tables. So its stages are all kept, and are emptied
+//! when they are next used, not at each commit.
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use inflow_engine::Result;
-use inflow_engine::shape::Field;
+use inflow_engine::plan::Plan;
 
 use crate::pg::role::with_system_path;
 use crate::pg::sql;
 
 /// Each is emptied at every commit, so few are kept. A run uses no more at once.
 const KEPT: usize = 4;
+
+/// A lasting stage up to this size is emptied by DELETE, which writes nothing in the catalogs.
+const SMALL: u64 = 256 << 10;
 
 thread_local!(static RECENT: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
 
@@ -79,36 +85,46 @@ impl Stage {
             .map(move |page| Span { from: page * PER_PAGE, to: (page + PAGES).min(pages) * PER_PAGE }))
     }
 
-    /// An empty stage for rows as they are read. With `numbered`, column `n` gives their order.
-    pub fn of_fields(purpose: Purpose, fields: &[Field], numbered: bool) -> Result<Stage> {
-        Stage::open(purpose, fields.iter().map(|field| field.wire_type.as_str()).collect(), numbered)
+    /// An empty stage for a plan's rows as they are read. If a key may repeat, column `n` gives their order.
+    pub fn of_fields(purpose: Purpose, plan: &Plan) -> Result<Stage> {
+        Stage::make(purpose, Stage::types(plan), plan.may_repeat, !plan.reads)
+    }
+
+    pub fn types(plan: &Plan) -> Vec<&str> {
+        plan.layout.fields.iter().map(|field| field.wire_type.as_str()).collect()
     }
 
     pub fn open(purpose: Purpose, types: Vec<&str>, numbered: bool) -> Result<Stage> {
+        Stage::make(purpose, types, numbered, false)
+    }
+
+    fn make(purpose: Purpose, types: Vec<&str>, numbered: bool, lasts: bool) -> Result<Stage> {
         let columns: Vec<String> = (0..types.len()).map(|at| format!("c{at}")).collect();
         let mut shape: Vec<String> =
             columns.iter().zip(types).map(|(name, type_name)| format!("{name} {type_name}")).collect();
         shape.extend(numbered.then(|| "n bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000)".into()));
         let mut hasher = DefaultHasher::new();
-        (purpose, &shape).hash(&mut hasher);
+        (purpose, &shape, lasts).hash(&mut hasher);
         let name = format!("pg_temp.inflow_stage_{:016x}", hasher.finish());
 
         let stale = RECENT.with_borrow_mut(|recent| {
             recent.retain(|other| *other != name);
-            recent.push(name.clone());
+            recent.extend((!lasts).then(|| name.clone()));
             (recent.len() > KEPT).then(|| recent.remove(0))
         });
         with_system_path(|| {
             if let Some(stale) = stale {
                 sql::execute(&format!("DROP TABLE IF EXISTS {stale}"), &[]);
             }
-            match sql::value::<Option<u64>>("SELECT pg_relation_size(to_regclass($1))", &[&name])? {
-                None => sql::execute(&format!("CREATE TABLE {name} ({}) ON COMMIT DELETE ROWS", shape.join(", ")), &[]),
-                Some(0) => 0,
+            let emptying = if lasts { "" } else { "ON COMMIT DELETE ROWS" };
+            match sql::value::<Option<u64>>(sql::Kept("SELECT pg_total_relation_size(to_regclass($1))"), &[&name])? {
+                None => sql::execute(&format!("CREATE TABLE {name} ({}) {emptying}", shape.join(", ")), &[]),
+                Some(..=SMALL) if lasts => sql::execute(&format!("DELETE FROM {name}"), &[]),
+                _ if sql::value(sql::Kept("SELECT pg_relation_size($1::regclass) = 0"), &[&name])? => 0,
                 // Left by an earlier merge in this transaction, or by one that failed.
                 Some(_) => sql::execute(&format!("TRUNCATE {name}"), &[]),
             };
-            Ok(Stage { oid: sql::value("SELECT $1::regclass::oid", &[&name])?, name, columns, rows: 0 })
+            Ok(Stage { oid: sql::value(sql::Kept("SELECT $1::regclass::oid"), &[&name])?, name, columns, rows: 0 })
         })
     }
 }

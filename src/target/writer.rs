@@ -104,10 +104,11 @@ impl<'a> Writer<'a> {
     }
 
     fn stage(&mut self) -> Result<&mut Stage> {
-        let purpose = if self.plan.write == Write::Nothing { Purpose::Keys } else { Purpose::Rows };
+        let purpose =
+            if matches!(self.plan.write, Write::Nothing | Write::Remove) { Purpose::Keys } else { Purpose::Rows };
         let stage = match self.stage.take() {
             Some(stage) => stage,
-            None => Stage::of_fields(purpose, &self.plan.layout.fields, self.plan.may_repeat)?,
+            None => Stage::of_fields(purpose, self.plan)?,
         };
         Ok(self.stage.insert(stage))
     }

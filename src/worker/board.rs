@@ -27,6 +27,8 @@ pub struct Board {
     pub launcher_expected: i64,
     /// Until then background processes count as short, and idle ones of ours leave.
     pub short_until: i64,
+    /// Until then a log's reader is waiting for another's place.
+    crowded_until: i64,
     /// Rises whenever a job may have ended, so that waiters need not poll the tables.
     pub endings: u64,
     tickets: u32,
@@ -69,6 +71,8 @@ pub struct Slot {
     pub chunk: i32,
     /// Zero while the job is only reserved.
     pub attempt: i32,
+    /// The job is a log's reader, which may never end by itself.
+    pub reads_log: bool,
     /// Give the job back.
     pub stop: bool,
     /// Exit once idle.
@@ -112,7 +116,8 @@ impl Slot {
 
     /// Makes the worker idle.
     pub fn clear(&mut self) {
-        (self.job, self.stream, self.chunk, self.attempt, self.stop, self.progress) = Default::default();
+        (self.job, self.stream, self.chunk, self.attempt, self.reads_log, self.stop, self.progress) =
+            Default::default();
     }
 }
 
@@ -188,7 +193,7 @@ impl Board {
 
         let fits = |slot: &&mut Slot| slot.is_idle() && (slot.database, slot.owner) == (wanted.database, wanted.owner);
         if let Some(slot) = self.slots.iter_mut().find(fits) {
-            (slot.job, slot.stream) = (wanted.job, wanted.stream);
+            (slot.job, slot.stream, slot.reads_log) = (wanted.job, wanted.stream, wanted.reads_log);
             return Some(Reserved::Idle(slot.ticket));
         }
         if self.slots.iter().filter(|slot| slot.ticket != 0).count() >= max_workers {
@@ -201,8 +206,24 @@ impl Board {
         Some(Reserved::New(ticket))
     }
 
-    pub fn wanted(database: u32, owner: u32, job: i64, stream: i64) -> Slot {
-        Slot { database, owner, job, stream, ..Slot::default() }
+    pub fn wanted(database: u32, owner: u32, job: i64, stream: i64, reads_log: bool) -> Slot {
+        Slot { database, owner, job, stream, reads_log, ..Slot::default() }
+    }
+
+    /// Whether another reader would leave a worker for other jobs. If not, those that run take turns.
+    pub fn admit_reader(&mut self, max_workers: usize, now: i64) -> bool {
+        let has_room = self.slots.iter().filter(|slot| slot.reads_log).count() < max_workers.saturating_sub(1).max(1);
+        if !has_room {
+            self.crowded_until = now + SHORTAGE_TIME;
+        }
+        has_room
+    }
+
+    /// Whether readers must take turns, with each other or with jobs that can get no other worker.
+    pub fn is_crowded(&mut self, max_workers: usize, now: i64) -> bool {
+        let is_alone = self.slots.iter().all(|slot| slot.job == 0 || slot.reads_log);
+        let is_short = max_workers == 1 || self.short_until > now;
+        self.crowded_until > now || (is_alone && is_short && self.databases().any(|entry| entry.waiting_until > now))
     }
 
     /// Asks an idle worker to make room, unless one is doing so.

@@ -1,6 +1,7 @@
 //! Runs a stream on files. Each file's rows commit with the note that it is loaded.
 
 use inflow_engine::definition::Stream;
+use inflow_engine::derive::Origin;
 use inflow_engine::files::{File, FileSet, Folder, Found, Inventory, Noted};
 use inflow_engine::options::{FileOptions, Mode};
 use inflow_engine::plan::{self, FilesPlan, Loads, Plan, Request};
@@ -212,7 +213,7 @@ fn load(
     failpoint::pass("files_scanned");
 
     if stock.stream.definition.mode != Mode::Incremental || plan.verify.is_some() {
-        run.read(source, plan, &plan.scan, &mut counts)?;
+        run.read(Origin::Source(source), plan, &plan.scan, &mut counts)?;
         if plan.verify.is_none() {
             attempt.fence()?;
             note_others(attempt, stock, &loads);
@@ -224,7 +225,7 @@ fn load(
     while let Some((at, read, replaces)) = files.next() {
         *failed = Some(read.file.clone());
         let own = plan.of_file(read, &found[*at], *replaces)?;
-        run.read(source, &own, &own.scan, &mut counts)?;
+        run.read(Origin::Source(source), &own, &own.scan, &mut counts)?;
         let is_last = files.peek().is_none() && loads.failure.is_none();
         if is_last {
             run.post_sql()?;

@@ -73,7 +73,7 @@ pub fn main(ticket: u32) {
 }
 
 /// Our own errors have hints. One without came from this server, while the job wrote.
-fn with_hint(error: Error) -> Error {
+pub(super) fn with_hint(error: Error) -> Error {
     let hint = match error.code.class() {
         "55" => "Another session may hold a lock on the target. inflow.lock_timeout sets how long a job waits.",
         "53" | "58" => "Nothing since the last commit was kept. Look at this server's disk space, memory and log.",

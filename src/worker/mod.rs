@@ -10,6 +10,7 @@ mod hooks;
 mod intake;
 pub mod job;
 pub mod launcher;
+mod log;
 mod prepare;
 mod run;
 pub mod scheduler;

@@ -22,6 +22,12 @@ pub struct Narrow {
 }
 
 impl Narrow {
+    /// For work that changes no column.
+    pub fn until_sync(column: &str) -> Narrow {
+        let cause = Error::new(Code::WRONG_STATE, "only a sync does that, if nothing is in the way");
+        Narrow { column: column.into(), cause, statement: "CALL inflow.sync()".into() }
+    }
+
     /// The error for a value that does not fit this column. Such a row is not bad, and is never set aside.
     pub fn refuse(&self, reject: &Reject) -> Option<Error> {
         let is_misfit = reject.column == self.column
@@ -49,11 +55,8 @@ impl Run<'_> {
 
     pub(super) fn prepare(&mut self) -> Result<()> {
         let (plan, definition) = (self.plan, &self.record.definition);
-        self.narrow.extend(plan.verify.iter().flat_map(|verify| &verify.outgrown).map(|column| Narrow {
-            column: column.clone(),
-            cause: Error::new(Code::WRONG_STATE, "only a sync does that"),
-            statement: "CALL inflow.sync()".into(),
-        }));
+        self.narrow
+            .extend(plan.verify.iter().flat_map(|verify| &verify.outgrown).map(|column| Narrow::until_sync(column)));
         if !plan.changes.is_empty() {
             self.note_plan()?;
             findings::add_changes(self.attempt, &plan.changes);

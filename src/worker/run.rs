@@ -6,7 +6,7 @@ use inflow_engine::source::Source;
 use inflow_engine::{Code, Result, backfill};
 use inflow_sources::Login;
 
-use super::{failpoint, sync, task};
+use super::{failpoint, log, sync, task};
 use crate::catalog::attempt::Attempt;
 use crate::catalog::job::{self, Job};
 use crate::catalog::stream::{self, Class, Entry};
@@ -50,10 +50,10 @@ pub(super) fn run(attempt: Attempt) -> Result<()> {
     process::report_activity(Some(&format!("pg_inflow job {}: {} {}{chunk}", attempt.job, job.kind, entry.name)));
 
     let Some(login) = login else {
-        return if entry.class == Class::Notification {
-            task::notify(attempt, &entry)
-        } else {
-            task::transform(attempt)
+        return match entry.class {
+            Class::Notification => task::notify(attempt, &entry),
+            Class::Reader => log::read(attempt, &entry),
+            _ => task::transform(attempt),
         };
     };
 
@@ -108,6 +108,9 @@ fn work(attempt: Attempt, job: &Job, entry: Entry, login: &Login, source: &mut d
 
     if entry.reads_files {
         return super::files::run(attempt, job, record, &stream, source);
+    }
+    if stream.definition.follows_log() {
+        return log::run(attempt, job, record, &stream, login, source);
     }
     if stream.definition.mode != inflow_engine::options::Mode::Backfill || attempt.chunk > 0 || job.kind == "verify" {
         return sync::run(attempt, job, &record, &stream, login, source);

@@ -12,7 +12,7 @@ use inflow_engine::{Code, Error, Result};
 
 use super::board::{Board, Reserved, Slot};
 use crate::catalog::attempt::Attempt;
-use crate::catalog::{self, events, job, queue};
+use crate::catalog::{self, events, job, log, queue};
 use crate::pg::process::{self, Worker};
 use crate::pg::shared::with_board;
 use crate::pg::{error, lock, role, transaction};
@@ -184,6 +184,7 @@ impl Scheduler {
         if now >= self.purge_at && !queue::purge(settings::job_retention()) {
             self.purge_at = now + PURGE_EVERY.min(settings::job_retention().as_millis() as i64);
         }
+        log::enqueue_readers();
         let outlook = queue::outlook()?;
         for &(id, stream) in &outlook.overdue {
             super::stop_job(id);
@@ -235,6 +236,9 @@ impl Scheduler {
         }
         while let Some(at) = policy::next(&waiting, &running, &self.sources, max_workers) {
             let (entry, owner) = (waiting.remove(at), owners.remove(at));
+            if entry.source == log::READERS && !with_board(|board| board.admit_reader(max_workers, process::now())) {
+                continue;
+            }
             match self.start(&entry, owner)? {
                 Started::NoWorker => return Ok(false),
                 // Its next chunk is for the next look, which comes at once.
@@ -271,7 +275,7 @@ impl Scheduler {
             return Ok(Started::No);
         }
 
-        let wanted = Board::wanted(self.database, owner, entry.job, entry.stream);
+        let wanted = Board::wanted(self.database, owner, entry.job, entry.stream, entry.source == log::READERS);
         let ticket = match with_board(|board| board.reserve(wanted, settings::max_workers(), process::now())) {
             None => return Ok(Started::NoWorker),
             Some(Reserved::Idle(ticket)) => ticket,

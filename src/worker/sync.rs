@@ -7,7 +7,7 @@ use inflow_engine::batch::Reject;
 use inflow_engine::chunks::Bounds;
 use inflow_engine::ddl::Ddl;
 use inflow_engine::definition::Stream;
-use inflow_engine::derive::Recipe;
+use inflow_engine::derive::{Origin, Recipe};
 use inflow_engine::options::BadRows;
 use inflow_engine::plan::{self, ChunkRequest, Plan, Removes, Request, Write};
 use inflow_engine::schema::Description;
@@ -103,7 +103,7 @@ pub(super) fn run(
     let work = match job.kind.as_str() {
         _ if attempt.chunk > 0 => Work::Chunk(attempt.bounds()?, has_company),
         "verify" => Work::Verify { repair: job.repair },
-        _ => Work::Sync { job: attempt.job, full_load: job.full_load },
+        _ => Work::Sync { job: attempt.job, full_load: job.full_load && !job.prepared },
     };
     let shaping =
         (!record.definition.scope.is_empty()).then(|| lock::Shaping::wait_for(&record.definition.target.sql()));
@@ -151,12 +151,12 @@ pub(super) struct Run<'a> {
     pub is_idle: bool,
     /// It was to replace the target's rows at once, and does so though `pre_sql` has made it a first load.
     is_one_piece: bool,
-    has_rows: bool,
+    pub has_rows: bool,
     key_repeats: bool,
     pub history_kept: bool,
     pub warnings: Vec<String>,
     pub narrow: Vec<Narrow>,
-    lacking: Option<Lacking>,
+    pub lacking: Option<Lacking>,
     differences: Option<Differences>,
 }
 
@@ -204,11 +204,14 @@ impl<'a> Run<'a> {
     fn load(&mut self, source: &mut dyn Source) -> Result<()> {
         let plan = self.plan;
         let (mut scan, mut seen, mut counts) = (plan.scan.clone(), KeysSeen::default(), Counts::default());
+        if !plan.reads {
+            return self.finish(seen, counts);
+        }
         if !plan.removes_last {
             self.scan_keys(source, &mut counts)?;
         }
         loop {
-            let keys = self.read(source, plan, &scan, &mut counts)?;
+            let keys = self.read(Origin::Source(source), plan, &scan, &mut counts)?;
             seen = seen.and(keys);
             match plan.pager.as_ref().and_then(|pager| pager.after(&scan, keys)) {
                 Some(page) => scan = page,
@@ -221,23 +224,23 @@ impl<'a> Run<'a> {
         if let Some(keys) =
             self.lacking.take().map(|lacking| lacking.keys()).transpose()?.filter(|keys| !keys.is_empty())
         {
-            self.read(source, plan, &plan.scan_of(keys), &mut counts)?;
+            self.read(Origin::Source(source), plan, &plan.scan_of(keys), &mut counts)?;
         }
         self.finish(seen, counts)
     }
 
     fn scan_keys(&mut self, source: &mut dyn Source, counts: &mut Counts) -> Result<()> {
         let (Some(keys), mut own) = (&self.plan.key_scan, Counts::default()) else { return Ok(()) };
-        self.read(source, keys, &keys.scan, &mut own)?;
+        self.read(Origin::Source(source), keys, &keys.scan, &mut own)?;
         // Keys are not rows.
         *counts += Counts { deleted: own.deleted, bytes: own.bytes, ..Counts::default() };
         Ok(())
     }
 
     /// Writes the whole of a scan. `counts` are of what is not committed yet.
-    pub fn read(&mut self, source: &mut dyn Source, plan: &Plan, scan: &Scan, counts: &mut Counts) -> Result<KeysSeen> {
+    pub fn read(&mut self, rows: Origin<'_>, plan: &Plan, scan: &Scan, counts: &mut Counts) -> Result<KeysSeen> {
         let mut recipe = Recipe::new(scan);
-        let mut feed = crate::derive::open(&mut recipe, source, &self.record.entry, &plan.layout)?;
+        let mut feed = crate::derive::open(&mut recipe, rows.shortened(), &self.record.entry, &plan.layout)?;
         loop {
             match self.write(plan, Intake::new(feed.as_mut(), plan.may_pause() && !self.is_one_piece), counts)? {
                 End::Complete(complete) => return Ok(complete.keys),
@@ -256,7 +259,7 @@ impl<'a> Run<'a> {
         let mut rejected = 0;
         let mut reject = |reject: Reject| {
             // A key that cannot be stored is in no target, and is reported if its row is read.
-            if plan.write == Write::Nothing {
+            if matches!(plan.write, Write::Nothing | Write::Remove) {
                 return Ok(());
             }
             if let Some(error) = self.narrow.iter().find_map(|narrow| narrow.refuse(&reject)) {
@@ -304,10 +307,14 @@ impl<'a> Run<'a> {
         }
         self.warnings.extend(plan.late_warning(seen));
         self.warnings.extend(plan.folded_keys_warning().filter(|_| self.key_repeats));
-        self.post_sql()?;
+        let awaits_log = definition.follows_log() && self.attempt.chunk == 0 && plan.verify.is_none();
+        if !awaits_log {
+            self.post_sql()?;
+        }
         self.checkpoint(plan.finished(seen), counts)?;
         match self.differences.take() {
             Some(differences) => self.report(&differences)?,
+            None if awaits_log => self.attempt.park(),
             None => self.attempt.succeed()?,
         }
         // It keeps readers out until the commit, so nothing slow may follow it.

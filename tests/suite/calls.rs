@@ -181,14 +181,6 @@ fn a_mistake_in_a_stream_is_named_with_a_way_out() {
 }
 
 #[test]
-fn what_is_not_built_is_refused_by_name() {
-    let mut hub = Hub::new();
-    hub.source.fill(1);
-    hub.add_fails("'t', mode => 'log'").is("0A000", "log");
-    hub.add_fails("'t', schedule => 'continuous'").is("0A000", "continuous");
-}
-
-#[test]
 fn a_table_or_a_right_that_goes_away_fails_only_its_own_stream() {
     let mut hub = Hub::new();
     hub.source.fill(3);
@@ -223,7 +215,7 @@ on_both! {
     }
 
     fn test_source_reports_each_check(hub) {
-        let checks = "SELECT check_name, ok FROM inflow.test_source('src')";
+        let checks = "SELECT check_name, ok FROM inflow.test_source('src') WHERE check_name <> 'log'";
         assert_eq!(hub.lines(checks), ["connection|t", "tls|t", "version|t", "rights|f"]);
         hub.source.fill(1);
         assert_eq!(hub.lines(checks), ["connection|t", "tls|t", "version|t", "rights|t"]);

@@ -18,6 +18,7 @@ mod files;
 mod foreign;
 mod history;
 mod hooks;
+mod log;
 mod model;
 mod modes;
 mod names;

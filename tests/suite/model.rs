@@ -23,12 +23,14 @@ enum Keeps {
 }
 
 /// Each stream's target, its arguments, and what it should hold.
-const STREAMS: [(&str, &str, Keeps); 12] = [
+const STREAMS: [(&str, &str, Keeps); 14] = [
     ("hard", "update_key => 'u', deletes => 'hard', options => '{\"history\": true}'", Keeps::Mirror),
     ("soft", "update_key => 'u', deletes => 'soft'", Keeps::Gone { marked: true }),
     ("whole_soft", "primary_key => 'id', deletes => 'soft'", Keeps::Gone { marked: true }),
     ("whole_skip", "primary_key => 'id'", Keeps::Gone { marked: false }),
     ("scoped", "update_key => 'u', deletes => 'hard', options => '{\"scope\": {\"tenant\": \"a\"}}'", Keeps::Mirror),
+    ("logged", "mode => 'log', options => '{\"history\": true}'", Keeps::Fresh),
+    ("logged_soft", "mode => 'log', deletes => 'soft', options => '{\"scope\": {\"tenant\": \"a\"}}'", Keeps::Fresh),
     ("refreshed", "mode => 'full_refresh'", Keeps::Mirror),
     ("keyless", "mode => 'full_refresh', primary_key => ''", Keeps::Fresh),
     ("truncated", "mode => 'truncate'", Keeps::Fresh),
@@ -165,6 +167,7 @@ on_both! {
         let mut world = World { random: fastrand::Rng::with_seed(seed), rows: BTreeMap::new(), buried: BTreeMap::new(), columns: BTreeMap::new(), names_used: 0, clock: 0 };
         hub.source.run("CREATE TABLE t (id int PRIMARY KEY, u datetime NOT NULL, INDEX (u))");
         world.write(&mut hub.source, Row::from([("id".into(), 1), ("u".into(), 0)]));
+        hub.source.grant_log();
         for (target, arguments, _) in STREAMS {
             hub.add(&format!("'t', '{target}', name => '{target}', {arguments}"));
         }
@@ -186,15 +189,19 @@ on_both! {
             for ((target, _, keeps), model) in STREAMS.iter().zip(&mut models) {
                 world.sync(*keeps, model);
                 let mut held = read(hub, &format!("TABLE {target}"));
-                if *target == "keyless" {
+                // A log also has the rows that came and went between two syncs.
+                held.retain(|row| *target != "logged_soft" || !row.contains_key("marked"));
+                if *target == "keyless" || target.starts_with("logged") {
                     held = held.iter().map(present).collect();
                 }
                 held.sort();
                 model.sort();
                 assert_eq!(held, *model, "{target}, round {round} of seed {seed}");
             }
-            let open = read(hub, "SELECT * FROM hard_history WHERE _inflow_valid_to IS NULL ORDER BY id");
-            assert_eq!(open.iter().map(present).collect::<Vec<Row>>(), current, "history, round {round} of seed {seed}");
+            for history in ["hard_history", "logged_history"] {
+                let open = read(hub, &format!("SELECT * FROM {history} WHERE _inflow_valid_to IS NULL ORDER BY id"));
+                assert_eq!(open.iter().map(present).collect::<Vec<Row>>(), current, "{history}, round {round} of seed {seed}");
+            }
         }
         hub.run("CALL inflow.wait(inflow.verify('*, backfilled'))");
     }

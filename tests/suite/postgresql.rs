@@ -261,6 +261,8 @@ fn sslmode_means_what_it_does_in_libpq() {
     server.crash_and_restart();
     let mut hub = Hub::of_postgres(&server, "");
     let url = hub.source.url.clone();
+    hub.source.fill(3000);
+    hub.add("'t', mode => 'log'");
     for (parameters, expected) in [
         ("sslmode=disable".into(), "not encrypted"),
         ("sslmode=allow".into(), "not encrypted"),
@@ -274,11 +276,10 @@ fn sslmode_means_what_it_does_in_libpq() {
             hub.one("SELECT detail FROM inflow.test_source('src') WHERE check_name = 'tls'").contains(expected),
             "{parameters}"
         );
+        hub.source.run("UPDATE t SET v = random()");
+        hub.sync();
+        hub.assert_equals_t("src.t");
     }
-    hub.source.fill(3000);
-    hub.add("'t'");
-    hub.sync();
-    hub.assert_equals_t("src.t");
     for parameters in [
         format!("sslmode=verify-full&sslrootcert={root}"),
         format!("sslrootcert={other_root}"),

@@ -42,6 +42,13 @@ const EDGES: &[Edge] = &[
     ("datetime(6)", "timestamp without time zone", &[("'9999-12-31 23:59:59.999999'", "9999-12-31 23:59:59.999999"), ("'1969-12-31 23:59:59.000001'", "1969-12-31 23:59:59.000001")]),
     ("timestamp(6) NULL", "timestamp with time zone", &[("'1970-01-01 00:00:01'", "1970-01-01 00:00:01+00"), ("'2038-01-19 03:14:07.999999'", "2038-01-19 03:14:07.999999+00")]),
     ("time(6)", "interval", &[("'-838:59:59'", "-838:59:59"), ("'838:59:59'", "838:59:59"), ("'-300:15:00'", "-300:15:00"), ("'-00:00:00.5'", "-00:00:00.5"), ("0", "00:00:00")]),
+    ("time(1)", "interval", &[("'-00:00:01.1'", "-00:00:01.1"), ("'-838:59:58.9'", "-838:59:58.9")]),
+    ("time(4)", "interval", &[("'-00:00:00.0001'", "-00:00:00.0001"), ("'100:00:00.5'", "100:00:00.5")]),
+    ("datetime(3)", "timestamp without time zone", &[("'2025-01-01 00:00:00.123'", "2025-01-01 00:00:00.123")]),
+    ("char(255)", "text", &[("'😀  '", "😀")]),
+    ("char(4) CHARACTER SET utf16", "text", &[("'😀é '", "😀é")]),
+    ("varchar(4) CHARACTER SET utf32", "text", &[("'😀 '", "😀 ")]),
+    ("enum('да','ё') CHARACTER SET cp1251", "text", &[("'ё'", "ё")]),
     ("char(5)", "text", &[("' a'", " a"), ("''", "")]),
     ("varchar(20)", "text", &[("''", ""), ("'NULL'", "NULL"), ("'\\\\N'", "\\N"), ("'شمس😀 '", "شمس😀 "), ("'a\\tb\\r\\n'", "a\tb\r\n")]),
     ("tinytext", "text", &[("'x'", "x")]),
@@ -65,6 +72,11 @@ const MARIADB_EDGES: &[Edge] = &[
 #[rustfmt::skip]
 const MYSQL_EDGES: &[Edge] = &[
     ("json", "jsonb", &[(r#"'{"b": [1.5, 18446744073709551615], "a": "é\\n"}'"#, r#"{"a": "é\n", "b": [1.5, 18446744073709551615]}"#), ("'null'", "null")]),
+    ("json", "jsonb", &[
+        ("JSON_ARRAY(1.50, 2e0, 1e14, 1e15, 1234567890123456e0, 1.5e-7, -1, true)", "[1.50, 2.0, 100000000000000.0, 1000000000000000, 1234567890123456, 0.00000015, -1, true]"),
+        ("JSON_OBJECT('d', DATE '2025-01-02', 't', TIME '-10:00:01', 'w', TIMESTAMP '2025-01-02 03:04:05.6', 'x', x'ff')",
+         r#"{"d": "2025-01-02", "t": "-10:00:01.000000", "w": "2025-01-02 03:04:05.600000", "x": "base64:type15:/w=="}"#),
+    ]),
 ];
 
 on_both! {
@@ -85,6 +97,11 @@ on_both! {
         hub.source.run("INSERT INTO t (id, u) VALUES (0, 1), (1, 1)");
         hub.add("'t', target => 'merged', update_key => 'u'");
         hub.add("'t', target => 'keyless', primary_key => ''");
+        hub.source.grant_log();
+        // The log does not spell out an inet6, for which the whole row would be read from its table.
+        let unspelt: Vec<String> = (0..edges.len()).filter(|&at| edges[at].0 == "inet6").map(|at| format!("c{at}")).collect();
+        hub.add(&format!(r#"'t', target => 'logged', mode => 'log', options => '{{"exclude": "{}"}}'"#, unspelt.concat()));
+        hub.add("'t', target => 'fetched', mode => 'log'");
         hub.sync();
         fill(hub);
         hub.add("'t', target => 'copied'");
@@ -93,8 +110,8 @@ on_both! {
         hub.add("'q', target => 'buffered', query => 'SELECT * FROM t ORDER BY rand() LIMIT 100'");
         hub.sync();
 
-        for target in ["copied", "merged", "keyless", "viewed", "queried", "buffered"] {
-            for (at, (source_type, local_type, values)) in edges.iter().enumerate() {
+        for target in ["copied", "merged", "keyless", "viewed", "queried", "buffered", "logged", "fetched"] {
+            for (at, (source_type, local_type, values)) in edges.iter().enumerate().filter(|(_, edge)| (target, edge.0) != ("logged", "inet6")) {
                 let expected = rows.clone().map(|row| vec![values.get(row).map(|&(given, shown)| (if shown == SAME { given } else { shown }).to_owned())]);
                 assert_eq!(hub.rows(&format!("SELECT c{at}::text FROM {target} ORDER BY id")), expected.collect::<Vec<_>>(), "{source_type} in {target}");
                 let actual = hub.one(&format!("SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = '{target}'::regclass AND attname = 'c{at}'"));

@@ -225,6 +225,38 @@ impl<'a, R> Batcher<'a, R> {
         self.set_aside(reject).map(|()| ready)
     }
 
+    /// As `add`, for a caller that cuts the batches itself. False if the row was set aside.
+    #[inline]
+    pub(crate) fn append(&mut self, row: &impl Row) -> Result<bool> {
+        let before = self.batch.count;
+        self.write(row).map(|()| self.batch.count > before)
+    }
+
+    /// As `append`, with NULL outside the key. False if the key is bad, and so in no target.
+    pub(crate) fn append_key(&mut self, row: &impl Row) -> Result<bool> {
+        let rows = &mut self.batch.rows;
+        let start = rows.as_bytes().len();
+        rows.begin_row(self.in_key.len());
+        for (column, &in_key) in self.in_key.iter().enumerate() {
+            if !in_key {
+                rows.null();
+            } else if row.write(column, rows).inspect_err(|_| rows.truncate(start))? != Written::Exact {
+                rows.truncate(start);
+                return Ok(false);
+            }
+        }
+        self.batch.count += 1;
+        Ok(true)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.batch.bytes()
+    }
+
+    pub(crate) fn take(&mut self) -> Batch {
+        std::mem::take(&mut self.batch)
+    }
+
     /// To be called only when the source has said that its result is whole.
     pub fn finish(self) -> (Option<Batch>, Complete) {
         (Some(self.batch).filter(|batch| batch.bytes() > 0), Complete { keys: self.keys })
@@ -255,7 +287,7 @@ impl<'a, R> Batcher<'a, R> {
         let mut replaced = 0;
         self.batch.rows.begin_row(self.in_key.len());
         for (column, &in_key) in self.in_key.iter().enumerate() {
-            let written = row.write(column, &mut self.batch.rows)?;
+            let written = row.write(column, &mut self.batch.rows).inspect_err(|_| self.batch.rows.truncate(start))?;
             if written == Written::Exact || (written == Written::Null && !in_key) {
                 continue;
             }
@@ -264,6 +296,7 @@ impl<'a, R> Batcher<'a, R> {
                 return self.set_aside(self.as_reject(row, column, written));
             }
             if self.scan.bad_values == BadValues::Fail {
+                self.batch.rows.truncate(start);
                 let Reject { column, key, code, reason, .. } = self.as_reject(row, column, written);
                 let message = describe(&column, key.as_deref(), &reason);
                 return Err(

@@ -63,6 +63,10 @@ impl CopyRows {
         &self.bytes
     }
 
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
     /// Gives `visit` each row, whole and as its values in their binary form.
     #[inline]
     pub fn each<'a>(&'a self, mut visit: impl FnMut(&'a [u8], &[Option<&'a [u8]>])) {

@@ -129,7 +129,7 @@ impl Definition {
             primary_key,
             key_kind: update_key.as_ref().map(|key| key.kind),
             update_key: update_key.map(|key| key.column.name),
-            deletes: options.deletes.unwrap_or(if mode == Mode::FullRefresh { Deletes::Hard } else { Deletes::Skip }),
+            deletes: options.deletes.unwrap_or(default_deletes(mode)),
         };
         definition.check(object, options)?;
         definition.check_apart(description, object)?;
@@ -140,6 +140,15 @@ impl Definition {
         let keyless = self.primary_key.is_empty();
         if self.reads_files && self.mode == Mode::Backfill {
             return Err(crate::backfill::not_of_files());
+        }
+        if self.follows_log() && self.reads_files {
+            return Err(crate::log::absent());
+        }
+        if self.follows_log() && (keyless || !self.key_enforced) {
+            return Err(Error::invalid(
+                format!("mode log needs a key that the source keeps unique, and {object} has no such key"),
+                "Give the source's table a primary key, or use mode => 'full_refresh'.",
+            ));
         }
         if self.mode == Mode::Incremental && keyless && self.update_key.is_none() && !self.reads_files {
             return Err(Error::invalid(
@@ -159,14 +168,13 @@ impl Definition {
                 "Give an object with * or ?, or leave them out.",
             ));
         }
-        if self.deletes != Deletes::Skip && !matches!(self.mode, Mode::Incremental | Mode::FullRefresh) {
+        if self.deletes != Deletes::Skip && !matches!(self.mode, Mode::Incremental | Mode::FullRefresh | Mode::Log) {
             return Err(Error::invalid(
-                "deletes is for modes incremental and full_refresh",
+                "deletes is for modes incremental, full_refresh and log",
                 "Leave it out. Mode truncate replaces every row, and modes snapshot and backfill remove none.",
             ));
         }
-        let default_deletes = if self.mode == Mode::FullRefresh { Deletes::Hard } else { Deletes::Skip };
-        if keyless && self.deletes != default_deletes {
+        if keyless && self.deletes != default_deletes(self.mode) {
             return Err(Error::invalid(
                 "this value of deletes needs a primary key",
                 "Name a primary_key, or leave deletes out.",
@@ -270,6 +278,10 @@ impl Definition {
         self.mode == Mode::Incremental && self.update_key.is_some() && !self.reads_files
     }
 
+    pub fn follows_log(&self) -> bool {
+        self.mode == Mode::Log
+    }
+
     pub fn appends(&self) -> bool {
         matches!(self.mode, Mode::Incremental | Mode::Backfill) && self.primary_key.is_empty() && !self.reads_files
     }
@@ -288,6 +300,7 @@ impl Definition {
                     "Each run loads the new files and {write}. A changed file replaces its own rows, and one that goes away takes none."
                 );
             }
+            _ if self.follows_log() => format!("after the first applies the changes in the source's log, by {key}"),
             (_, false) if self.mode == Mode::Backfill => format!("reads its range in chunks, and upserts by {key}"),
             (_, true) if self.mode == Mode::Backfill => {
                 "reads its range in chunks, and appends what the target lacks".into()
@@ -306,6 +319,10 @@ impl Definition {
         };
         format!("Each run {work}. {deletes}")
     }
+}
+
+fn default_deletes(mode: Mode) -> Deletes {
+    if matches!(mode, Mode::FullRefresh | Mode::Log) { Deletes::Hard } else { Deletes::Skip }
 }
 
 fn primary_key(object: &Object, options: &StreamOptions, description: &Description) -> Result<Vec<String>> {

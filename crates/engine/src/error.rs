@@ -51,6 +51,8 @@ impl Code {
     pub const PAST_LIMIT: Code = Code(*b"54000");
     pub const TOO_MANY_COLUMNS: Code = Code(*b"54011");
     pub const WRONG_STATE: Code = Code(*b"55000");
+    pub const LOG_LOST: Code = Code(*b"55I01");
+    pub const LOG_UNREADABLE: Code = Code(*b"22I02");
     pub const LOCK_NOT_AVAILABLE: Code = Code(*b"55P03");
     pub const CANCELLED: Code = Code(*b"57014");
     pub const WORKER_LOST: Code = Code(*b"57P01");
@@ -90,12 +92,6 @@ impl Error {
     /// An argument or option that makes no sense.
     pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
         Error::new(Code::INVALID_PARAMETER, message).hint(hint)
-    }
-
-    /// A part of the interface that this release lacks.
-    pub fn not_built(what: impl fmt::Display) -> Error {
-        Error::new(Code::NOT_SUPPORTED, format!("{what} is not supported by this version of pg_inflow"))
-            .hint("The manual's reference page lists what is.")
     }
 
     pub fn internal(message: impl fmt::Display) -> Error {

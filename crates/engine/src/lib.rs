@@ -16,6 +16,7 @@ pub mod files;
 pub mod guard;
 pub mod hash;
 pub mod key;
+pub mod log;
 pub mod name;
 pub mod notification;
 pub mod options;

@@ -19,7 +19,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct SourceLoad {
     pub name: String,
-    /// Zero for the notifications, which need no worker kept for them.
+    /// Zero for the notifications and the log readers, which need no worker kept for them.
     pub streams: u64,
     pub max_connections: Option<u32>,
     /// One of its streams last failed to connect.
@@ -35,6 +35,7 @@ pub fn next(waiting: &[Entry], running: &[Entry], sources: &[SourceLoad], max_wo
         let source = sources.iter().find(|source| source.name == name);
         let fair = match source {
             _ if sources.iter().filter(|source| source.streams > 0).count() <= 1 => max_workers,
+            Some(source) if source.streams == 0 => max_workers,
             Some(source) if source.unreachable => 1,
             _ => all_but_one,
         };

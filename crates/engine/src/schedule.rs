@@ -12,7 +12,11 @@ use crate::{Error, Result};
 pub enum Schedule {
     Every(Interval),
     Cron(Box<Cron>),
+    /// The log is followed without a break. A job comes round all the same, to count and to look for schema changes.
+    Continuous,
 }
+
+const CONTINUOUS_ROUND: i64 = 60_000_000;
 
 impl Schedule {
     pub fn parse(text: &str, parse_interval: IntervalParser) -> Result<Schedule> {
@@ -22,7 +26,7 @@ impl Schedule {
             Error::invalid(format!("schedule \"{text}\" {cause}"), hint)
         };
         if text == "continuous" {
-            return Err(Error::not_built("schedule \"continuous\""));
+            return Ok(Schedule::Continuous);
         }
         let is_field = |field: &str| field.contains(['*', '?']) || field.starts_with(|c: char| c.is_ascii_digit());
         let looks_like_cron = text.contains('*')
@@ -46,7 +50,7 @@ impl Schedule {
 
     /// The first run of a stream that gets this schedule now.
     pub fn first(&self, now: i64, zone: Zone) -> Option<i64> {
-        if let Schedule::Every(_) = self { Some(now) } else { self.next(now, now, zone) }
+        if let Schedule::Cron(_) = self { self.next(now, now, zone) } else { Some(now) }
     }
 
     /// The run after one that was `due` and is starting `now`. Any that were missed in between are this one.
@@ -63,6 +67,7 @@ impl Schedule {
                 };
                 after(due).filter(|&next| next > now).or_else(|| after(now))
             }
+            Schedule::Continuous => Some(now + CONTINUOUS_ROUND),
             Schedule::Cron(cron) => {
                 let second = DateTime::from_timestamp(now.div_euclid(1_000_000), 0)?;
                 match zone {

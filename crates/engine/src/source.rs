@@ -7,6 +7,7 @@ use crate::batch::Batch;
 use crate::cursor::{Clock, Floor};
 use crate::files::Folder;
 use crate::key::{Key, Nanos, UpdateKey};
+use crate::log::ChangeLog;
 use crate::name::{SourceTable, TableName};
 use crate::options::{BadRows, BadValues};
 use crate::schema::{Column, Description, Object};
@@ -55,11 +56,22 @@ pub trait Source {
     fn folder(&mut self) -> Option<&mut dyn Folder> {
         None
     }
+
+    fn change_log(&mut self) -> Result<&mut dyn ChangeLog> {
+        Err(crate::log::absent())
+    }
 }
 
 pub trait Feed {
     /// `None` means that nothing came within `wait`. Nothing follows `Read::End` or an error.
     fn next(&mut self, wait: Duration) -> Result<Option<Read>>;
+}
+
+/// Rows that are all at hand, so their end is no one's word but the caller's.
+impl Feed for std::vec::IntoIter<Batch> {
+    fn next(&mut self, _: Duration) -> Result<Option<Read>> {
+        Ok(Some(Iterator::next(self).map_or(Read::End(Complete { keys: KeysSeen::default() }), Read::Batch)))
+    }
 }
 
 pub enum Read {
@@ -68,7 +80,7 @@ pub enum Read {
 }
 
 /// The source's word that a result is whole. Every removal takes one, so an incomplete read never deletes.
-/// Only `Batcher::finish` makes one.
+/// A source gets one only from `Batcher::finish`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Complete {

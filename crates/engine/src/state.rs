@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cursor::{Cursor, Mark};
 use crate::definition::Stream;
 use crate::files::Known;
+use crate::options::Deletes;
 use crate::source::Position;
 use crate::{Code, Error, Result};
 
@@ -41,6 +42,8 @@ pub struct State {
     /// The history table's open versions are the target's rows.
     pub history_kept: bool,
     pub files: Known,
+    /// The target was loaded after the stream took its position in the source's log.
+    pub in_log: bool,
 }
 
 /// A source column's type as the source spells it, and the narrowest local type that holds it.
@@ -64,6 +67,7 @@ impl State {
         self.cursor = None;
         self.load = None;
         self.reread = false;
+        self.in_log = false;
         self.files.forget();
     }
 
@@ -110,7 +114,9 @@ impl State {
         if before.deletes != after.deletes || old.options.deleted_column != new.options.deleted_column {
             self.keys_scanned = None;
             self.history_kept = false;
+            self.reread |= after.follows_log() && before.deletes == Deletes::Skip;
         }
+        self.in_log &= after.follows_log();
         self.history_kept &= before.history == after.history && before.primary_key == after.primary_key;
         // A query that pages keeps its cursor's place only while it reads from the greatest key.
         self.reread |= old.options.filter != new.options.filter

@@ -3,6 +3,7 @@
 use crate::cursor::{Mark, Rules};
 use crate::definition::Stream;
 use crate::key::{KeyKind, UpdateKey};
+use crate::log::Candidate;
 use crate::options::Zone;
 use crate::schema::{Description, Object, Type};
 use crate::source::Source;
@@ -32,6 +33,7 @@ impl Survey {
             source.outwait_rewrites(&stream.object)?;
         }
         let mut survey = Survey::without_probe(source, stream, description)?;
+        survey.check_log(source, stream)?;
         let Some(key) = survey.update_key.as_ref().filter(|_| stream.definition.has_cursor()) else {
             return Ok(survey);
         };
@@ -48,6 +50,16 @@ impl Survey {
         let rules = Rules { kind: key.kind, lookback, zone_is_known: zone.is_some(), follows_clock };
         survey.probe = Some(Probe { rules, mark: Mark { clock, greatest }, is_partial });
         Ok(survey)
+    }
+
+    /// For a stream in mode log: an error unless its table can be followed.
+    pub fn check_log(&mut self, source: &mut dyn Source, stream: &Stream) -> Result<()> {
+        if let (Object::Table(table), true) = (&stream.object, stream.definition.follows_log()) {
+            let columns = shape::chosen(&stream.options.shaping, &self.description)?.into_iter().cloned().collect();
+            let table = Candidate { table: table.clone(), columns, key: stream.definition.primary_key.clone() };
+            self.warnings.extend(source.change_log()?.check(&table)?);
+        }
+        Ok(())
     }
 
     /// For checking a stream, which should not cost a scan of an unindexed column.

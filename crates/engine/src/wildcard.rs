@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::key::{KeyKind, UpdateKey};
 use crate::options::{self, Deletes, Mode, Options, StreamOptions};
+use crate::schedule::Schedule;
 use crate::schema::{Description, Object};
 
 /// Options that say which tables a wildcard takes, and mean nothing to one of them.
@@ -47,6 +48,10 @@ pub fn fit(options: &mut Options, parsed: &StreamOptions, description: &Descript
     let has_key = named_key.map_or(description.natural_key().is_some(), |key| !key.is_empty());
     if !has_key {
         go_without(options, &["history"], "primary key");
+    }
+    if parsed.mode == Some(Mode::Log) && !has_key {
+        let is_continuous = parsed.schedule == Some(Schedule::Continuous);
+        go_without(options, &["mode", "schedule"][..1 + usize::from(is_continuous)], "primary key");
     }
 
     let candidates = parsed.update_key.iter().flat_map(|list| options::split_names(list).unwrap_or_default());

@@ -2,6 +2,7 @@
 
 use inflow_engine::error::listed;
 use inflow_engine::source::Check;
+use inflow_engine::{Code, Error, Result};
 
 pub(crate) fn connection(account: &str) -> Check {
     Check { name: "connection", ok: true, detail: format!("logged in as {account}"), hint: None }
@@ -39,4 +40,48 @@ pub(crate) fn rights(tables: usize, unreadable: &[String], grant: &str) -> Check
         detail,
         hint: (!ok || !unreadable.is_empty()).then(|| format!("On the source, run: {grant}")),
     }
+}
+
+/// A setting or a right that mode log needs.
+pub(crate) struct Need {
+    pub is_met: bool,
+    /// Completes "mode log needs ...".
+    pub what: String,
+    pub remedy: String,
+}
+
+impl Need {
+    pub(crate) fn new(is_met: bool, what: impl Into<String>, remedy: impl Into<String>) -> Need {
+        Need { is_met, what: what.into(), remedy: remedy.into() }
+    }
+}
+
+/// A row for each need that is not met, or one to say that all are.
+pub(crate) fn log(needs: Vec<Need>) -> Vec<Check> {
+    let row = |need: Need| Check {
+        name: "log",
+        ok: false,
+        detail: format!("mode log needs {}", need.what),
+        hint: Some(need.remedy),
+    };
+    let mut rows: Vec<Check> = needs.into_iter().filter(|need| !need.is_met).map(row).collect();
+    if rows.is_empty() {
+        rows.push(Check { name: "log", ok: true, detail: "ready for mode log".into(), hint: None });
+    }
+    rows
+}
+
+pub(crate) fn log_risk(detail: impl Into<String>, hint: impl Into<String>) -> Check {
+    Check { name: "log", ok: true, detail: detail.into(), hint: Some(hint.into()) }
+}
+
+/// An error that names every need that is not met.
+pub(crate) fn require(source: &str, needs: Vec<Need>) -> Result<()> {
+    let (what, remedies): (Vec<String>, Vec<String>) =
+        needs.into_iter().filter(|need| !need.is_met).map(|need| (need.what, need.remedy)).unzip();
+    if what.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(Code::WRONG_STATE, format!("on source \"{source}\", mode log needs {}", what.join("; and ")))
+        .hint(remedies.join("\n")))
 }

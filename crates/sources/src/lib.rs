@@ -3,6 +3,7 @@
 mod checks;
 mod errors;
 mod files;
+mod log;
 mod login;
 mod mysql;
 pub mod notify;
@@ -57,6 +58,12 @@ pub fn validate(login: &Login) -> Result<()> {
     if !matches!(kind, Kind::Bucket) && login.options.s3 != Default::default() {
         return Err(Error::invalid("endpoint, region and access_key_id are for an s3:// source", "Leave them out."));
     }
+    if !matches!(kind, Kind::Postgres) && login.options.slot != Default::default() {
+        return Err(Error::invalid(
+            "slot, publication and max_slot_lag are for a postgresql:// source",
+            "Leave them out.",
+        ));
+    }
     match kind {
         Kind::Directory => return files::Directory::validate(login),
         Kind::Bucket => return files::Bucket::validate(login),
@@ -99,4 +106,14 @@ pub fn keeps_case(address: &Address) -> Result<bool> {
 /// Whether its streams name files, and not tables.
 pub fn has_files(address: &Address) -> Result<bool> {
     Ok(matches!(kind(address)?, Kind::Directory | Kind::Bucket))
+}
+
+/// Whether the source keeps its log until a reader has acknowledged it.
+pub fn holds_log(address: &Address) -> bool {
+    matches!(kind(address), Ok(Kind::Postgres))
+}
+
+/// What a DBA would run at the source to drop what a reader has made there, if it makes anything.
+pub fn release_advice(login: &Login, reader: &str) -> Option<String> {
+    holds_log(&login.address).then(|| postgres::release_advice(login, reader)).filter(|advice| !advice.is_empty())
 }

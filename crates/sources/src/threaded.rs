@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use inflow_engine::batch::{Batch, Batcher, Row};
 use inflow_engine::cursor::Clock;
 use inflow_engine::key::{Key, Nanos, UpdateKey};
+use inflow_engine::log::ChangeLog;
 use inflow_engine::name::SourceTable;
 use inflow_engine::schema::{Description, Object};
 use inflow_engine::source::{CancelHook, Check, Feed, Listed, Read, Scan, Source};
@@ -21,17 +22,18 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::Login;
+use crate::log::LogDriver;
 
 /// Parsers recurse as deep as their input is nested. Only the part that is used takes memory.
 const STACK: usize = 64 << 20;
 pub(crate) const POLL: Duration = Duration::from_millis(50);
 /// How long a connection has to say goodbye, or to stop its query. A cancel is answered within this and `POLL`.
-const FAREWELL: Duration = Duration::from_millis(1000);
+pub(crate) const FAREWELL: Duration = Duration::from_millis(1000);
 /// Enough for the source to go on while the target merges or commits.
-const BYTES_IN_FLIGHT: usize = 24 << 20;
+pub(crate) const BYTES_IN_FLIGHT: usize = 24 << 20;
 
 /// The methods of `Source`, on the reader thread.
-pub(crate) trait Driver: Sized + 'static {
+pub(crate) trait Driver: LogDriver + Sized + 'static {
     async fn connect(login: Login) -> Result<Self>;
     async fn schemas(&mut self) -> Result<Vec<String>>;
     async fn list(&mut self, schema: &str) -> Result<Vec<Listed>>;
@@ -52,13 +54,19 @@ pub(crate) trait Driver: Sized + 'static {
 type Call<D> = Box<dyn for<'a> FnOnce(&'a mut D) -> Pin<Box<dyn Future<Output = ()> + 'a>> + Send>;
 
 pub(crate) struct Threaded<D> {
-    login: Login,
-    cancel: CancelHook,
+    pub(crate) waiter: Waiter,
     calls: mpsc::UnboundedSender<Call<D>>,
     /// Dropped to stop the thread.
     stop: Option<oneshot::Sender<()>>,
     /// Disconnects when the thread has ended.
     ended: Receiver<()>,
+}
+
+/// The caller's side of a wait for the thread.
+#[derive(Clone)]
+pub(crate) struct Waiter {
+    pub(crate) login: Login,
+    cancel: CancelHook,
 }
 
 impl<D: Driver> Threaded<D> {
@@ -72,7 +80,7 @@ impl<D: Driver> Threaded<D> {
             let _end: Sender<()> = end;
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
-                    runtime.block_on(serve::<D>(own_login, reply, incoming, stopped));
+                    tokio::task::LocalSet::new().block_on(&runtime, serve::<D>(own_login, reply, incoming, stopped));
                     // A name lookup cannot be interrupted, so it is not waited for.
                     runtime.shutdown_background();
                 }
@@ -80,9 +88,9 @@ impl<D: Driver> Threaded<D> {
             }
         })?;
 
-        let source = Threaded { login, cancel, calls, stop: Some(stop), ended };
-        let (name, deadline) = (&source.login.name, source.login.options.connect_timeout);
-        source.receive(&connected, deadline)?.ok_or_else(|| {
+        let source = Threaded { waiter: Waiter { login, cancel }, calls, stop: Some(stop), ended };
+        let (name, deadline) = (&source.waiter.login.name, source.waiter.login.options.connect_timeout);
+        source.waiter.receive(&connected, deadline)?.ok_or_else(|| {
             Error::new(
                 Code::CANNOT_CONNECT,
                 format!("could not connect to source \"{name}\": no answer within {deadline:?}"),
@@ -97,14 +105,24 @@ impl<D: Driver> Threaded<D> {
         drop(self.calls.send(Box::new(move |driver| Box::pin(work(driver)))));
     }
 
-    fn call<T: Send + 'static>(&mut self, work: impl AsyncFnOnce(&mut D) -> Result<T> + Send + 'static) -> Result<T> {
+    pub(crate) fn call<T: Send + 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut D) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, answer) = channel();
         self.send(async move |driver| drop(reply.send(work(driver).await)));
-        self.receive(&answer, self.login.options.read_timeout)?.ok_or_else(|| self.give_up())
+        self.waiter.receive(&answer, self.waiter.login.options.read_timeout)?.ok_or_else(|| self.give_up())
     }
 
+    fn give_up(&mut self) -> Error {
+        self.stop = None;
+        crate::errors::silent(&self.waiter.login)
+    }
+}
+
+impl Waiter {
     /// `None` if nothing came in time.
-    fn receive<T>(&self, from: &Receiver<Result<T>>, wait: Duration) -> Result<Option<T>> {
+    pub(crate) fn receive<T>(&self, from: &Receiver<Result<T>>, wait: Duration) -> Result<Option<T>> {
         let begun = Instant::now();
         loop {
             (self.cancel)();
@@ -122,11 +140,6 @@ impl<D: Driver> Threaded<D> {
                 }
             }
         }
-    }
-
-    fn give_up(&mut self) -> Error {
-        self.stop = None;
-        crate::errors::silent(&self.login)
     }
 }
 
@@ -212,7 +225,7 @@ impl<D: Driver> Source for Threaded<D> {
     fn is_alive(&mut self) -> bool {
         let (reply, answer) = channel();
         self.send(async move |driver| drop(reply.send(driver.ping().await)));
-        self.receive(&answer, self.login.options.connect_timeout) == Ok(Some(()))
+        self.waiter.receive(&answer, self.waiter.login.options.connect_timeout) == Ok(Some(()))
     }
 
     fn explain(&mut self, scan: &Scan) -> Result<String> {
@@ -238,6 +251,10 @@ impl<D: Driver> Source for Threaded<D> {
 
     fn checks(&mut self) -> Result<Vec<Check>> {
         self.call(async move |driver| driver.checks().await)
+    }
+
+    fn change_log(&mut self) -> Result<&mut dyn ChangeLog> {
+        Ok(self)
     }
 }
 
@@ -302,13 +319,13 @@ impl<D: Driver> Feed for Reading<'_, D> {
             // The source was not silent while it was kept waiting.
             self.heard = Instant::now();
         }
-        let read = self.source.receive(&self.reads, wait)?;
+        let read = self.source.waiter.receive(&self.reads, wait)?;
         let rows = self.flow.rows.load(Ordering::Relaxed);
         match &read {
             Some(Read::Batch(batch)) => self.lent = weight(batch),
             Some(Read::End(_)) => self.complete = true,
             None if rows != self.rows => self.heard = Instant::now(),
-            None if self.heard.elapsed() >= self.source.login.options.read_timeout => {
+            None if self.heard.elapsed() >= self.source.waiter.login.options.read_timeout => {
                 return Err(self.source.give_up());
             }
             None => {}

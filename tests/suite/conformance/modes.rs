@@ -140,7 +140,7 @@ on_kinds! { all
         hub.source.run("DROP TABLE later");
         hub.sync();
         assert_eq!(hub.one("SELECT state FROM inflow.status WHERE stream = 'src.later'"), "missing");
-        assert_eq!(hub.one("SELECT bool_and(ok) FROM inflow.test_source('src')"), "t");
+        assert_eq!(hub.one("SELECT bool_and(ok) FROM inflow.test_source('src') WHERE check_name <> 'log'"), "t");
     }
 }
 

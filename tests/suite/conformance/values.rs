@@ -110,16 +110,39 @@ fn edges(source: &Peer) -> Vec<[String; 4]> {
     EVERYWHERE.iter().chain(own).map(|edge| edge.map(String::from)).chain(same).collect()
 }
 
+fn list(edges: &[[String; 4]], part: &dyn Fn(usize, &[String; 4]) -> String) -> String {
+    edges.iter().enumerate().map(|(at, edge)| part(at, edge)).collect::<Vec<_>>().join(", ")
+}
+
+/// Makes table `t` with a row of the edges and one of NULLs, and gives the former's values.
+fn create(source: &mut Peer, edges: &[[String; 4]]) -> String {
+    let values = list(edges, &|_, edge| edge[1].clone());
+    source.run(&format!(
+        "CREATE TABLE t (id int NOT NULL PRIMARY KEY, u {{time}}, {});
+         INSERT INTO t VALUES (1, '2025-01-01', {values}); INSERT INTO t (id, u) VALUES (2, '2025-01-01')",
+        list(edges, &|at, edge| format!("c{at} {} NULL", edge[0].trim_end_matches(" NULL"))),
+    ));
+    values
+}
+
+on_kinds! { [mariadb, mysql, microsoft, postgresql]
+    fn a_value_from_the_log_equals_the_one_from_a_scan(hub) {
+        let edges = edges(&hub.source);
+        let values = create(&mut hub.source, &edges);
+        hub.source.track("t");
+        hub.add("'t', mode => 'log'");
+        hub.sync();
+        hub.source.run(&format!("INSERT INTO t VALUES (3, '2025-01-02', {values}); UPDATE t SET u = NULL"));
+        assert_eq!(hub.sync()[1..], [1, 2, 0]);
+        assert_eq!(hub.verify(false), (true, vec![]));
+    }
+}
+
 on_kinds! { all
     fn types_arrive_exactly_at_their_edges(hub) {
         let edges = edges(&hub.source);
-        let list = |part: &dyn Fn(usize, &[String; 4]) -> String| edges.iter().enumerate().map(|(at, edge)| part(at, edge)).collect::<Vec<_>>().join(", ");
-        let (values, names) = (list(&|_, edge| edge[1].clone()), list(&|at, _| format!("c{at}")));
-        hub.source.run(&format!(
-            "CREATE TABLE t (id int NOT NULL PRIMARY KEY, u {{time}}, {});
-             INSERT INTO t VALUES (1, '2025-01-01', {values}); INSERT INTO t (id, u) VALUES (2, '2025-01-01')",
-            list(&|at, edge| format!("c{at} {} NULL", edge[0].trim_end_matches(" NULL"))),
-        ));
+        let list = |part: &dyn Fn(usize, &[String; 4]) -> String| list(&edges, part);
+        let (values, names) = (create(&mut hub.source, &edges), list(&|at, _| format!("c{at}")));
         hub.add("'t', primary_key => 'id', update_key => 'u'");
         hub.add("'t', 'src.keyless', primary_key => ''");
         hub.add("'q', primary_key => 'id', query => 'SELECT * FROM t'");

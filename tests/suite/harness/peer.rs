@@ -98,6 +98,7 @@ impl Hub<Peer> {
             drop(turn);
             if make == Make::SqlServer && cfg!(feature = "microsoft") {
                 admin.run(&format!("ALTER DATABASE {name} SET ALLOW_SNAPSHOT_ISOLATION ON"));
+                admin.run(&format!("ALTER DATABASE {name} SET CHANGE_TRACKING = ON"));
             }
             let mut peer = Peer::open(make, url);
             peer.home = Some(home);
@@ -290,6 +291,13 @@ impl Peer {
         };
         for part in (1..=rows).map(row).collect::<Vec<_>>().chunks(1000) {
             self.run(&format!("INSERT INTO t VALUES {}", part.join(", ")));
+        }
+    }
+
+    /// Does what a DBA must for a table to be followed in mode log.
+    pub fn track(&mut self, table: &str) {
+        if self.make == Make::SqlServer {
+            self.run(&format!("ALTER TABLE {table} ENABLE CHANGE_TRACKING"));
         }
     }
 

@@ -35,7 +35,7 @@ impl Remote {
         remote
     }
 
-    fn open(server: &Server, database: &str) -> Remote {
+    pub fn open(server: &Server, database: &str) -> Remote {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let opts = OptsBuilder::default().socket(server.dir.join("socket").to_str()).user(Some("root"));
         let conn = runtime.block_on(Conn::new(opts)).unwrap();
@@ -49,6 +49,10 @@ impl Remote {
         let mut remote = Remote::open(&self.server, &self.database);
         remote.run(&format!("USE {}", self.database));
         remote
+    }
+
+    pub fn grant_log(&mut self) {
+        self.run(&format!("GRANT REPLICATION CLIENT, REPLICATION SLAVE ON *.* TO {}", self.database));
     }
 
     pub fn is_mariadb(&self) -> bool {

@@ -6,7 +6,7 @@
 
 mod recipe;
 
-pub use self::recipe::Recipe;
+pub use self::recipe::{Origin, Recipe};
 use crate::copy::CopyRows;
 use crate::options::Shaping;
 use crate::schema::{Column, Description, Type};
@@ -58,7 +58,7 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    fn answer(
+    pub fn answer(
         &self,
         inputs: &[Column],
         geometry: Option<&str>,

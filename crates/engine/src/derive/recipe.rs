@@ -21,6 +21,33 @@ enum Output<'a> {
     Expression(&'a str),
 }
 
+/// Where a recipe's rows come from.
+pub enum Origin<'a> {
+    Source(&'a mut dyn Source),
+    /// They have been read already.
+    Batches(Vec<Batch>),
+}
+
+impl<'a> Origin<'a> {
+    /// For a borrow that ends sooner.
+    pub fn shortened<'b>(self) -> Origin<'b>
+    where
+        'a: 'b,
+    {
+        match self {
+            Origin::Source(source) => Origin::Source(source),
+            Origin::Batches(batches) => Origin::Batches(batches),
+        }
+    }
+
+    fn read(self, scan: &'a Scan) -> Result<Box<dyn Feed + 'a>> {
+        match self {
+            Origin::Source(source) => source.scan(scan),
+            Origin::Batches(batches) => Ok(Box::new(batches.into_iter())),
+        }
+    }
+}
+
 pub struct Recipe<'a> {
     scan: &'a Scan,
     /// What the source is asked for.
@@ -74,22 +101,31 @@ impl<'a> Recipe<'a> {
         Recipe { scan, read, columns, outputs, inputs }
     }
 
-    /// Starts the read. `hash_key` is asked for only if it is needed.
+    fn hashed(&self) -> Vec<usize> {
+        (0..self.columns.len()).filter(|&at| self.columns[at].derived.is_some()).collect()
+    }
+
+    /// Has `read` show only hashes in its messages. `hash_key` is asked for only if it is needed.
+    pub fn set_key(&mut self, hash_key: impl FnOnce() -> Result<Secret>) -> Result<Option<Secret>> {
+        let hashed = self.hashed();
+        let key = (!hashed.is_empty()).then(hash_key).transpose()?;
+        hashed.iter().for_each(|&at| self.read.columns[at].hash_key.clone_from(&key));
+        Ok(key)
+    }
+
+    /// Starts the read.
     pub fn open<'b>(
         &'b mut self,
-        source: &'b mut dyn Source,
+        rows: Origin<'b>,
         evaluator: Evaluator,
         geometry: Option<&'b str>,
         hash_key: impl FnOnce() -> Result<Secret>,
     ) -> Result<Box<dyn Feed + 'b>> {
         if self.scan.columns.iter().all(|column| column.derived.is_none()) {
-            return source.scan(self.scan);
+            return rows.read(self.scan);
         }
-        let hashed: Vec<usize> = (0..self.columns.len()).filter(|&at| self.columns[at].derived.is_some()).collect();
-        let key = (!hashed.is_empty()).then(hash_key).transpose()?;
-        hashed.iter().for_each(|&at| self.read.columns[at].hash_key.clone_from(&key));
-        let hasher = key.as_ref().map(Hasher::new);
-        Ok(Box::new(Deriving { feed: source.scan(&self.read)?, recipe: self, evaluator, geometry, hashed, hasher }))
+        let (hashed, hasher) = (self.hashed(), self.set_key(hash_key)?.as_ref().map(Hasher::new));
+        Ok(Box::new(Deriving { feed: rows.read(&self.read)?, recipe: self, evaluator, geometry, hashed, hasher }))
     }
 }
 

@@ -134,8 +134,8 @@ impl FileOptions {
         let escape = reader.get("escape", "one ASCII character, or \"\" for a doubled quote", character)?;
         let encoding = |value: &Value| Encoding::for_label_no_replacement(value.as_str()?.as_bytes());
         let format = Format {
-            format: reader.choice("format", &formats, &[])?,
-            compression: reader.choice("compression", &compressions, &[])?,
+            format: reader.choice("format", &formats)?,
+            compression: reader.choice("compression", &compressions)?,
             encoding: reader
                 .get("encoding", "a name such as utf-8, windows-1252, utf-16le or shift_jis", encoding)?
                 .unwrap_or(encoding_rs::UTF_8),
@@ -155,7 +155,7 @@ impl FileOptions {
                 "a pattern with a year, a month and a day, such as DD/MM/YYYY HH:mm:ss",
                 |value| Pattern::parse(value.as_str()?),
             )?,
-            decimal_mark: reader.choice("decimal_mark", &[(".", 0), (",", 1)], &[])?,
+            decimal_mark: reader.choice("decimal_mark", &[(".", 0), (",", 1)])?,
             string_lengths: reader.flag("string_lengths")?.unwrap_or(false),
             json_column: reader.text("json_column")?,
             like_sling: reader.like_sling()?,
@@ -171,7 +171,7 @@ impl FileOptions {
             format,
             min_age: reader.interval("min_file_age", true)?.unwrap_or(0),
             scan_depth: reader.count("scan_depth", 1, u32::MAX)?.map(Into::into),
-            needs_files: reader.choice("on_no_files", &[("warn", false), ("fail", true)], &[])?.unwrap_or(false),
+            needs_files: reader.choice("on_no_files", &[("warn", false), ("fail", true)])?.unwrap_or(false),
         }))
     }
 }

@@ -115,7 +115,7 @@ impl Reader<'_> {
     }
 
     fn like_sling(&self) -> Result<bool> {
-        Ok(self.choice("conventions", &[("inflow", false), ("sling", true)], &[])? == Some(true))
+        Ok(self.choice("conventions", &[("inflow", false), ("sling", true)])? == Some(true))
     }
 
     fn text(&self, key: &str) -> Result<Option<String>> {
@@ -152,12 +152,8 @@ impl Reader<'_> {
         })
     }
 
-    fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)], not_built: &[&str]) -> Result<Option<T>> {
-        let Some(word) = self.text(key)? else { return Ok(None) };
-        if not_built.iter().any(|absent| absent.eq_ignore_ascii_case(word.trim())) {
-            return Err(Error::not_built(format!("{key} \"{word}\"")));
-        }
-        choose(key, &word, choices).map(Some)
+    fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.text(key)?.map(|word| choose(key, &word, choices)).transpose()
     }
 
     /// `a,b`, or a JSON list, which may itself come as text. `''` is an empty list.
@@ -222,11 +218,14 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn what_is_not_built_is_refused_by_name() {
-        for (options, name) in [(json!({"schedule": "continuous"}), "continuous"), (json!({"mode": "log"}), "log")] {
-            let error = stream(options).unwrap_err();
-            assert_eq!(error.code, Code::NOT_SUPPORTED);
-            assert!(error.message.contains(name));
+    fn options_that_a_log_cannot_serve_are_refused() {
+        for options in [
+            json!({"schedule": "continuous"}),
+            json!({"mode": "log", "where": "a"}),
+            json!({"mode": "log", "verify_every": "continuous"}),
+            json!({"mode": "log", "schedule": "continuous", "post_sql": "SELECT"}),
+        ] {
+            assert_eq!(stream(options).unwrap_err().code, Code::INVALID_PARAMETER);
         }
     }
 

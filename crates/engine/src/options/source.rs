@@ -20,6 +20,9 @@ const KNOWN: &[&str] = &[
     "region",
     "access_key_id",
     "hash_key",
+    "slot",
+    "publication",
+    "max_slot_lag",
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +36,30 @@ pub struct SourceOptions {
     /// The zone of wall-clock update keys, where it is not the server's.
     pub time_zone: Option<Zone>,
     pub s3: S3Options,
+    pub slot: SlotOptions,
+}
+
+/// For following another PostgreSQL's log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SlotOptions {
+    /// These two are a DBA's, to use in place of our own.
+    pub name: Option<String>,
+    pub publication: Option<String>,
+    max_lag: Option<u64>,
+}
+
+impl SlotOptions {
+    /// The most bytes of log that a stream which is not running may hold back.
+    pub fn max_lag(&self) -> u64 {
+        self.max_lag.unwrap_or(10 << 30)
+    }
+}
+
+fn size(value: &serde_json::Value) -> Option<u64> {
+    let text = value.as_str()?.trim().to_ascii_lowercase();
+    let units = [("kb", 10), ("mb", 20), ("gb", 30), ("tb", 40)];
+    let (number, shift) = units.into_iter().find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift)))?;
+    number.trim().parse::<u64>().ok()?.checked_mul(1 << shift).filter(|&bytes| bytes > 0)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +86,11 @@ impl SourceOptions {
                 endpoint: reader.text("endpoint")?,
                 region: reader.text("region")?,
                 access_key_id: reader.text("access_key_id")?,
+            },
+            slot: SlotOptions {
+                name: reader.text("slot")?,
+                publication: reader.text("publication")?,
+                max_lag: reader.get("max_slot_lag", "a size in kB, MB, GB or TB, such as 10GB", size)?,
             },
             password_file: reader.text("password_file")?,
             time_zone: reader.get(

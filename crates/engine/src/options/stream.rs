@@ -7,12 +7,12 @@ use wildmatch::WildMatch;
 use super::{
     BackfillOptions, FileOptions, IntervalParser, Options, Reader, backfill, check_keys, files, names_text, split_names,
 };
-use crate::Result;
 use crate::files::URL_COLUMN;
 use crate::key::{KeyKind, MINUTE, Nanos};
 use crate::name::{Casing, LONGEST};
 use crate::schedule::Schedule;
 use crate::selector::Pattern;
+use crate::{Error, Result};
 
 /// Options that have to be checked against the source and the target.
 const DEFINITION: &[&str] = &[
@@ -78,6 +78,7 @@ pub enum Mode {
     Truncate,
     Snapshot,
     Backfill,
+    Log,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -245,6 +246,7 @@ impl StreamOptions {
             ("truncate", Mode::Truncate),
             ("snapshot", Mode::Snapshot),
             ("backfill", Mode::Backfill),
+            ("log", Mode::Log),
         ];
         let deletes = [("hard", Deletes::Hard), ("soft", Deletes::Soft), ("skip", Deletes::Skip)];
         let policies = [
@@ -288,7 +290,7 @@ impl StreamOptions {
         reader.interval("timeout", false)?;
         reader.interval("max_staleness", false)?;
         let excluded = reader.names("exclude_objects")?.unwrap_or_default();
-        Ok(StreamOptions {
+        let parsed = StreamOptions {
             backfill: BackfillOptions::read(&reader)?,
             exclude_objects: excluded.iter().map(|text| Pattern::parse(text)).collect::<Result<_>>()?,
             include_views: reader.flag("include_views")?.unwrap_or(false),
@@ -296,7 +298,7 @@ impl StreamOptions {
             files: None,
             target: reader.text("target")?,
             name: reader.text("name")?,
-            mode: reader.choice("mode", &modes, &["log"])?,
+            mode: reader.choice("mode", &modes)?,
             primary_key: reader.names("primary_key")?,
             update_key: match options.get("update_key") {
                 Some(Value::Array(_)) => {
@@ -304,15 +306,15 @@ impl StreamOptions {
                 }
                 _ => reader.text("update_key")?,
             },
-            epoch: reader.choice("update_key_epoch", &epochs, &[])?,
+            epoch: reader.choice("update_key_epoch", &epochs)?,
             lookback: reader.interval("lookback", true)?.unwrap_or(DEFAULT_LOOKBACK),
-            cursor_from: reader.choice("cursor_from", &cursors, &[])?.unwrap_or(CursorFrom::State),
-            deletes: reader.choice("deletes", &deletes, &[])?,
+            cursor_from: reader.choice("cursor_from", &cursors)?.unwrap_or(CursorFrom::State),
+            deletes: reader.choice("deletes", &deletes)?,
             deletes_every: reader.interval("deletes_every", true)?,
             verify_every: schedule("verify_every")?,
             deleted_column: column("deleted_column")?,
             loaded_column: column("loaded_column")?,
-            loaded_as_seconds: reader.choice("loaded_column_epoch", &[("s", true)], &[])?.is_some(),
+            loaded_as_seconds: reader.choice("loaded_column_epoch", &[("s", true)])?.is_some(),
             pre_sql: reader.text("pre_sql")?,
             post_sql: reader.text("post_sql")?,
             like_sling,
@@ -323,7 +325,7 @@ impl StreamOptions {
                 "\"source\", or a list of lists of columns such as [[\"a\"], [\"b\", \"c\"]]",
                 Indexes::parse,
             )?,
-            schema_changes: reader.choice("schema_changes", &policies, &[])?.unwrap_or(SchemaChanges::Evolve),
+            schema_changes: reader.choice("schema_changes", &policies)?.unwrap_or(SchemaChanges::Evolve),
             max_delete_fraction: reader.fraction("max_delete_fraction")?.unwrap_or(DEFAULT_DELETE_FRACTION),
             schedule: schedule("schedule")?,
             retries: reader.count("retries", 0, 1000)?.unwrap_or(crate::retry::DEFAULT_RETRIES),
@@ -341,12 +343,30 @@ impl StreamOptions {
                     .collect(),
                 types: reader.pairs("types")?,
                 type_map: reader.pairs("type_map")?,
-                casing: reader.choice("column_casing", &casings, &[])?.or(like_sling.then_some(Casing::Normalize)),
+                casing: reader.choice("column_casing", &casings)?.or(like_sling.then_some(Casing::Normalize)),
                 string_lengths: reader.flag("string_lengths")?.unwrap_or(false),
             },
-            bad_values: reader.choice("bad_values", &bad_values, &[])?.unwrap_or(BadValues::Replace),
-            bad_rows: reader.choice("bad_rows", &bad_rows, &[])?.unwrap_or(BadRows::Fail),
-        })
+            bad_values: reader.choice("bad_values", &bad_values)?.unwrap_or(BadValues::Replace),
+            bad_rows: reader.choice("bad_rows", &bad_rows)?.unwrap_or(BadRows::Fail),
+        };
+        parsed.check_log().map(|()| parsed)
+    }
+
+    fn check_log(&self) -> Result<()> {
+        let (is_log, is_continuous) = (self.mode == Some(Mode::Log), self.schedule == Some(Schedule::Continuous));
+        let (cause, hint) = if (is_continuous && !is_log) || self.verify_every == Some(Schedule::Continuous) {
+            ("only the schedule of a stream in mode log can be \"continuous\"", "Give an interval, such as '1 minute'.")
+        } else if is_continuous && (self.pre_sql.is_some() || self.post_sql.is_some()) {
+            ("a continuous stream cannot have pre_sql or post_sql", "Use a transformation, or another schedule.")
+        } else if is_log && (self.query.is_some() || self.filter.is_some()) {
+            (
+                "mode log cannot have a where or a query",
+                "A log has whole tables. Filter in a view here, or use another mode.",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(cause, hint))
     }
 
     /// The cursor is when the last good run began, not the greatest key.

@@ -27,6 +27,7 @@ pub struct Layout {
     pub own: Own,
     /// The name of PostGIS's type, if that is installed.
     pub geometry: Option<String>,
+    pub(super) follows_log: bool,
     is_foreign: bool,
     reads_files: bool,
 }
@@ -55,6 +56,7 @@ impl Layout {
             key: Vec::new(),
             update_key: None,
             geometry: local.geometry.clone(),
+            follows_log: definition.follows_log(),
             is_foreign: description.is_foreign,
             reads_files: description.is_inferred,
         };

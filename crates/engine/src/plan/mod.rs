@@ -5,6 +5,7 @@
 mod drift;
 mod files;
 mod layout;
+mod log;
 mod own;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ pub use self::drift::Change;
 use self::drift::Drift;
 pub use self::files::{FilesPlan, Loads, plan_files};
 pub use self::layout::Layout;
+pub use self::log::LogPlans;
 pub use self::own::{Own, SECONDS, TIMESTAMPTZ};
 use self::upkeep::Upkeep;
 pub use self::upkeep::{VALID_FROM, VALID_TO};
@@ -67,6 +69,10 @@ pub enum Write {
     Upsert,
     /// Not at all: they are keys, read to learn what is gone and what the target lacks.
     Nothing,
+    /// Not at all: they are the keys of rows to remove.
+    Remove,
+    /// By primary key, into rows that the target has, whose values in these fields stay.
+    Patch(Vec<usize>),
     /// The rows read less, as multisets, the target's rows that equal them in `matched`.
     /// With `within`, only the target's rows that share a value of that field can.
     Append { matched: Vec<usize>, within: Option<usize> },
@@ -97,6 +103,8 @@ pub struct Plan {
     pub history_ddl: Vec<Ddl>,
     /// Runs before `scan`, unless `removes_last`.
     pub key_scan: Option<Box<Plan>>,
+    /// Without this there is no scan: the rows come from the source's log.
+    pub reads: bool,
     /// In a first load that has an order, the run may commit at each position that the scan reports.
     pub scan: Scan,
     pub pager: Option<Pager>,
@@ -203,6 +211,7 @@ fn assemble(
         history: stream.definition.history.clone(),
         history_ddl: upkeep.history()?,
         key_scan: None,
+        reads: true,
         scan: layout.scan(stream, batch_bytes),
         pager: None,
         write,
@@ -276,6 +285,12 @@ pub fn plan(stream: &Stream, survey: &Survey, local: &Local, state: State, reque
     let is_empty = local.table.as_ref().is_none_or(|table| table.is_empty);
     let mut found = reconcile(stream, survey, local, state)?;
     let (layout, state) = (&found.layout, &mut found.state);
+    if definition.follows_log() && state.in_log && !state.reread && !request.full_load && state.load.is_none() {
+        return Ok(Plan {
+            reads: false,
+            ..assemble(stream, survey, local, found, Write::Upsert, false, request.batch_bytes)?
+        });
+    }
     let kind = survey.probe.map(|probe| probe.rules.kind);
     if state.cursor.as_ref().is_some_and(|cursor| Some(cursor.kind) != kind) {
         state.forget();
@@ -422,7 +437,7 @@ impl Plan {
         let read_all_keys = self.key_scan.is_some() || self.scan.rows == Rows::All;
         let keys_scanned =
             self.probe.filter(|_| read_all_keys).map(|probe| probe.mark.clock.now).or(self.state.keys_scanned);
-        State { cursor, load: None, reread: false, keys_scanned, ..self.state.clone() }
+        State { cursor, load: None, reread: false, keys_scanned, in_log: self.layout.follows_log, ..self.state.clone() }
     }
 
     /// A warning that holds once the scans have found `seen`.
@@ -442,6 +457,7 @@ impl Plan {
     /// What the run will do, in a few words.
     pub fn action(&self) -> &'static str {
         match (&self.state.load, &self.write, self.removes) {
+            _ if !self.reads => "apply the changes in the source's log",
             _ if matches!(self.scan.rows, Rows::Between { .. }) => "backfill, of which this is the first chunk",
             (None, ..) if self.keep_newer && self.layout.file().is_some() => "load each new or changed file",
             (Some(Load { after: Some(_), .. }), ..) => "resume the first load",

@@ -7,8 +7,10 @@ use inflow_engine::{Error, Result};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, Opts, OptsBuilder, Row, SslOpts, from_row_opt};
 
+use super::query::Sql;
 use super::{MySql, errors};
 use crate::Login;
+use crate::sql::Dialect;
 
 pub(super) const DEFAULT_PORT: u16 = 3306;
 
@@ -29,6 +31,18 @@ pub(super) struct Session {
     server: String,
     pub(super) account: String,
     pub(super) version: String,
+}
+
+impl Session {
+    pub(super) fn is_mariadb(&self) -> bool {
+        self.version.contains("MariaDB")
+    }
+
+    /// As GRANT names it.
+    pub(super) fn grantee(&self) -> String {
+        let (user, host) = self.account.rsplit_once('@').unwrap_or((&self.account, "%"));
+        format!("{}@{}", Sql::quote(user), Sql::quote(host))
+    }
 }
 
 pub(crate) fn validate(address: &Address) -> Result<()> {
@@ -84,7 +98,7 @@ pub(super) async fn open(login: Login) -> Result<MySql> {
     if !login.trusted && (session.account.starts_with('@') || session.account.starts_with("skip-grants ")) {
         return Err(login.password_required());
     }
-    Ok(MySql { conn, login, opts, session })
+    Ok(MySql { conn, login, opts, session, may_replicate: false })
 }
 
 /// The driver cannot check a certificate's chain and skip its name, so `verify-ca` checks both.

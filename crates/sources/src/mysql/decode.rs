@@ -45,26 +45,45 @@ impl Decoder {
     }
 }
 
-pub(super) struct SourceRow<'a> {
-    slots: &'a [Slot],
-    row: mysql_async::Row,
+/// A row of a result, or of the binlog.
+pub(super) trait Values {
+    fn at(&self, at: usize) -> Option<&Value>;
 }
 
-impl<'a> SourceRow<'a> {
-    pub(super) fn new(decoder: &'a Decoder, row: mysql_async::Row) -> Self {
+impl Values for mysql_async::Row {
+    #[inline]
+    fn at(&self, at: usize) -> Option<&Value> {
+        self.as_ref(at)
+    }
+}
+
+impl Values for &[Value] {
+    #[inline]
+    fn at(&self, at: usize) -> Option<&Value> {
+        self.get(at)
+    }
+}
+
+pub(super) struct SourceRow<'a, V> {
+    slots: &'a [Slot],
+    row: V,
+}
+
+impl<'a, V: Values> SourceRow<'a, V> {
+    pub(super) fn new(decoder: &'a Decoder, row: V) -> Self {
         SourceRow { slots: &decoder.0, row }
     }
 
     fn value(&self, column: usize) -> Option<&Value> {
-        self.row.as_ref(self.slots[column].at)
+        self.row.at(self.slots[column].at)
     }
 
     fn lost_characters(&self, slot: &Slot) -> bool {
-        slot.lossy_at.is_some_and(|at| self.row.as_ref(at).and_then(integer) == Some(1))
+        slot.lossy_at.is_some_and(|at| self.row.at(at).and_then(integer) == Some(1))
     }
 }
 
-impl Row for SourceRow<'_> {
+impl<V: Values> Row for SourceRow<'_, V> {
     #[inline]
     fn write(&self, column: usize, rows: &mut CopyRows) -> Result<Written> {
         let slot = &self.slots[column];

@@ -15,7 +15,7 @@ use crate::checks;
 use crate::errors::{named_twice, no_columns, optional, unexpected};
 use crate::sql::Dialect;
 
-fn text(row: &Row, name: &str) -> Option<String> {
+pub(super) fn text(row: &Row, name: &str) -> Option<String> {
     row.get_opt::<Option<String>, _>(name)?.ok()?
 }
 
@@ -78,13 +78,18 @@ pub(super) async fn table(source: &mut MySql, table: &SourceTable) -> Result<Des
         .collect();
     description.estimated_rows = parts.iter().filter_map(|part| text(part, "Cardinality")?.parse().ok()).max();
 
-    // MariaDB's information_schema hides foreign keys from a user who may only SELECT.
+    let definition = definition(source, table).await?;
+    description.is_table = definition.is_some() || !parts.is_empty();
+    description.silent_foreign_keys = silent_foreign_keys(&definition.unwrap_or_default());
+    Ok(description)
+}
+
+/// A table's CREATE TABLE. MariaDB's information_schema hides foreign keys from a user who may only SELECT.
+pub(super) async fn definition(source: &mut MySql, table: &SourceTable) -> Result<Option<String>> {
     let created: Vec<Row> =
         optional(source.rows(format!("SHOW CREATE TABLE {}", Sql::table_name(table))).await)?.unwrap_or_default();
-    let definition = created.first().and_then(|row| row.get_opt::<Vec<u8>, _>("Create Table")?.ok());
-    description.is_table = definition.is_some() || !parts.is_empty();
-    description.silent_foreign_keys = silent_foreign_keys(&String::from_utf8_lossy(&definition.unwrap_or_default()));
-    Ok(description)
+    let bytes = created.first().and_then(|row| row.get_opt::<Vec<u8>, _>("Create Table")?.ok());
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// `None` for an index on an expression, or on a column that we may not read.
@@ -111,14 +116,18 @@ fn index(parts: &[Row], description: &Description) -> Option<Index> {
     })
 }
 
-/// The foreign keys in a CREATE TABLE whose actions update rows, which fires no trigger and no `ON UPDATE` clause.
-fn silent_foreign_keys(definition: &str) -> Vec<String> {
-    let silent = |line: &str| {
+/// The foreign keys in a CREATE TABLE, each with its actions.
+pub(super) fn foreign_keys(definition: &str) -> impl Iterator<Item = (&str, &str)> {
+    definition.lines().filter_map(|line| {
         let (name, rest) = line.trim_start().strip_prefix("CONSTRAINT ")?.split_once(" FOREIGN KEY (")?;
-        let actions = rest.rsplit_once(')')?.1;
-        (actions.contains(" SET ") || actions.contains("ON UPDATE CASCADE")).then(|| name.to_owned())
-    };
-    definition.lines().filter_map(silent).collect()
+        Some((name, rest.rsplit_once(')')?.1))
+    })
+}
+
+/// Those whose actions update rows, which fires no trigger and no `ON UPDATE` clause.
+fn silent_foreign_keys(definition: &str) -> Vec<String> {
+    let is_silent = |(_, actions): &(&str, &str)| actions.contains(" SET ") || actions.contains("ON UPDATE CASCADE");
+    foreign_keys(definition).filter(is_silent).map(|(name, _)| name.to_owned()).collect()
 }
 
 pub(super) async fn query(source: &mut MySql, template: &str) -> Result<Description> {
@@ -177,7 +186,7 @@ pub(super) async fn checks(source: &mut MySql) -> Result<Vec<Check>> {
     let ciphers: Vec<(String, String)> = source.rows("SHOW SESSION STATUS LIKE 'Ssl_cipher'".into()).await?;
     let verified = source.opts.ssl_opts().is_some_and(|tls| !tls.accept_invalid_certs());
     let cipher = ciphers.first().map(|(_, cipher)| cipher.as_str()).filter(|cipher| !cipher.is_empty());
-    let recent = source.conn.server_version() >= if version.contains("MariaDB") { (10, 3, 0) } else { (5, 7, 0) };
+    let recent = source.conn.server_version() >= if source.session.is_mariadb() { (10, 3, 0) } else { (5, 7, 0) };
 
     let mut tables = Vec::new();
     let own = source.login.address.database.clone();
@@ -192,8 +201,7 @@ pub(super) async fn checks(source: &mut MySql) -> Result<Vec<Check>> {
         }
     }
     let database = source.login.address.database.as_deref().map_or("database".into(), Sql::quote);
-    let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-    let grant = format!("GRANT SELECT ON {database}.* TO {}@{}", Sql::quote(user), Sql::quote(host));
+    let grant = format!("GRANT SELECT ON {database}.* TO {}", source.session.grantee());
     Ok(vec![
         checks::connection(&account),
         checks::tls(cipher, verified),

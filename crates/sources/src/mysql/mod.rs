@@ -3,6 +3,7 @@
 //! Rows are read by prepared statements alone: the text protocol rounds FLOAT, and would run a second
 //! statement hidden in a user's `where`.
 
+mod binlog;
 mod connect;
 mod decode;
 mod errors;
@@ -34,6 +35,8 @@ pub(crate) struct MySql {
     /// As connected, for the second connection that stops a query.
     opts: Opts,
     session: connect::Session,
+    /// It has been seen to have the right to read the binlog.
+    may_replicate: bool,
 }
 
 impl MySql {
@@ -170,7 +173,7 @@ impl Driver for MySql {
     }
 
     async fn checks(&mut self) -> Result<Vec<Check>> {
-        inspect::checks(self).await
+        Ok([inspect::checks(self).await?, binlog::checks(self).await?].concat())
     }
 
     fn index_advice(table: &SourceTable, column: &str) -> String {

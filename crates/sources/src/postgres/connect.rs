@@ -26,6 +26,8 @@ pub(super) struct Connection {
     pub task: JoinHandle<()>,
     /// For the second connection that stops a query.
     pub tls: MakeRustlsConnect,
+    /// As it connected, for the connection that is sent the log.
+    pub config: Config,
 }
 
 pub(crate) fn validate(address: &Address) -> Result<()> {
@@ -114,6 +116,6 @@ async fn log_in(
     }
     Ok(config.connect(tls.clone()).await.map(|(client, connection)| {
         // Whatever ends it shows as an error of the next call.
-        Connection { client, task: tokio::spawn(async { drop(connection.await) }), tls: tls.clone() }
+        Connection { client, task: tokio::spawn(async { drop(connection.await) }), tls: tls.clone(), config }
     }))
 }

@@ -13,6 +13,7 @@ mod row;
 mod session;
 mod tls;
 mod types;
+mod wal;
 
 pub(crate) use self::connect::validate;
 pub use self::inspect::TYPE_FIELDS;
@@ -20,5 +21,6 @@ pub(crate) use self::local::Local;
 pub use self::local::{Backend, Cursor, read_here};
 pub(crate) use self::remote::Remote;
 pub use self::session::{Output, Statement};
+pub(crate) use self::wal::release_advice;
 
 pub(crate) const OWN_SCHEMA: &str = "public";

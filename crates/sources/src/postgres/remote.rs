@@ -30,7 +30,7 @@ use crate::threaded::{Driver, Sink};
 const TRAILER: &[u8] = b"\xff\xff";
 
 pub(crate) struct Remote {
-    connection: Connection,
+    pub(super) connection: Connection,
     login: Login,
     facts: Facts,
 }
@@ -80,6 +80,14 @@ impl Remote {
             modifier: column.type_modifier(),
         };
         Ok(prepared.columns().iter().map(output).collect())
+    }
+
+    /// For the few statements of mode log that write.
+    pub(super) async fn change(&self, sql: &str) -> Result<()> {
+        let sql = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; SET LOCAL search_path = pg_catalog, pg_temp; {sql}"
+        );
+        self.end(self.connection.client.batch_execute(&sql).await.map_err(|cause| self.failed(cause))).await
     }
 
     /// Ends the transaction that `outcome` came from.
@@ -221,6 +229,7 @@ impl Driver for Remote {
                 hint: Some(format!("A stream's lookback must cover its lag.{feedback}")),
             });
         }
+        checks.extend(super::wal::checks(self).await?);
         Ok(checks)
     }
 
@@ -229,7 +238,7 @@ impl Driver for Remote {
     }
 
     async fn close(self, busy: bool) {
-        let Connection { client, task, tls } = self.connection;
+        let Connection { client, task, tls, .. } = self.connection;
         if busy {
             // Closing the socket would not stop a query until it next had a row to send.
             drop(client.cancel_token().cancel_query(tls).await);

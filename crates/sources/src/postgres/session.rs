@@ -20,7 +20,7 @@ pub struct Statement<'a> {
 }
 
 /// Under these, a value's text reads back as the same value on any server.
-const SPELLING: [(&CStr, &str); 4] =
+pub(super) const SPELLING: [(&CStr, &str); 4] =
     [(c"DateStyle", "ISO"), (c"IntervalStyle", "postgres"), (c"extra_float_digits", "3"), (c"bytea_output", "hex")];
 
 impl<'a> Statement<'a> {

@@ -15,15 +15,15 @@ use crate::sql::Dialect;
 /// The `system_type_id` of every type that is written in .NET.
 const CLR_TYPE: i128 = 240;
 
-fn text(row: &Values, at: usize) -> Option<String> {
+pub(super) fn text(row: &Values, at: usize) -> Option<String> {
     decode::text(row.get(at)?)
 }
 
-fn number(row: &Values, at: usize) -> Option<i128> {
+pub(super) fn number(row: &Values, at: usize) -> Option<i128> {
     decode::integer(row.get(at)?)
 }
 
-fn is_set(row: &Values, at: usize) -> bool {
+pub(super) fn is_set(row: &Values, at: usize) -> bool {
     number(row, at).is_some_and(|number| number != 0)
 }
 

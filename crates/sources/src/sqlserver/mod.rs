@@ -10,6 +10,7 @@ mod query;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tracking;
 mod types;
 
 use futures_util::TryStreamExt;
@@ -151,7 +152,7 @@ impl Driver for SqlServer {
     }
 
     async fn checks(&mut self) -> Result<Vec<Check>> {
-        inspect::checks(self).await
+        Ok([inspect::checks(self).await?, tracking::checks(self).await?].concat())
     }
 
     fn index_advice(table: &SourceTable, column: &str) -> String {

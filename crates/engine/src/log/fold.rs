@@ -1,0 +1,196 @@
+//! Folding a table's changes by key, so that each row is written once however often it changed.
+
+use std::collections::HashMap;
+
+use super::{Changes, Op};
+use crate::batch::{Batch, Reject};
+use crate::copy::CopyRows;
+
+/// What keeping an entry costs beside its row and its key.
+const OVERHEAD: usize = 160;
+
+#[derive(Default)]
+struct Entry {
+    /// The row's last state.
+    image: Option<(Op, CopyRows)>,
+    /// Its key, if it was deleted after that.
+    gone: Option<CopyRows>,
+}
+
+/// Rows that are all written in one way. No key is in a step twice.
+#[derive(Debug)]
+pub struct Step {
+    pub op: Op,
+    pub batches: Vec<Batch>,
+}
+
+#[derive(Default)]
+pub struct Fold {
+    key: Vec<usize>,
+    /// A deleted row stays in the target, and so is to get its last state.
+    keeps_deleted: bool,
+    places: HashMap<Vec<u8>, usize>,
+    /// In the order of their last changes. One that changed again leaves an empty entry.
+    entries: Vec<Entry>,
+    pub is_text: bool,
+    /// The memory that it holds, roughly.
+    pub bytes: usize,
+    /// The changes that it was given, and their size.
+    pub read: (u64, u64),
+    pub replaced: u64,
+    pub rejects: Vec<Reject>,
+}
+
+impl Fold {
+    pub fn new(key: Vec<usize>, keeps_deleted: bool) -> Fold {
+        Fold { key, keeps_deleted, ..Fold::default() }
+    }
+
+    /// Gives all that it holds, and goes on empty.
+    pub fn take(&mut self) -> Fold {
+        std::mem::replace(self, Fold::new(self.key.clone(), self.keeps_deleted))
+    }
+
+    pub fn add(&mut self, Changes { mut batch, ops, is_text }: Changes) {
+        self.is_text = is_text;
+        self.bytes += batch.bytes();
+        self.read = (self.read.0 + batch.count + batch.rejects.len() as u64, self.read.1 + batch.bytes() as u64);
+        self.replaced += batch.replaced;
+        self.rejects.append(&mut batch.rejects);
+        let mut ops = ops.into_iter();
+        batch.rows.each(|bytes, values| {
+            let (mut key, mut row) = (CopyRows::default(), CopyRows::default());
+            key.push_values(self.key.iter().map(|&at| values[at]));
+            row.push_row(bytes);
+            self.bytes += OVERHEAD + key.as_bytes().len();
+            let place = self.places.insert(key.into_bytes(), self.entries.len());
+            let before = place.map(|place| std::mem::take(&mut self.entries[place])).unwrap_or_default();
+            self.entries.push(match ops.next() {
+                Some(Op::Delete) => Entry {
+                    image: before.image.filter(|(op, _)| self.keeps_deleted && *op != Op::Fetch),
+                    gone: Some(row),
+                },
+                Some(Op::Patch(unchanged)) => Entry { image: Some(patched(before, unchanged, row)), gone: None },
+                op => Entry { image: op.map(|op| (op, row)), gone: None },
+            });
+        });
+    }
+
+    /// Deletes come before the rows that live on, for which they may make room in a unique index.
+    pub fn steps(&self, batch_bytes: usize) -> Vec<Step> {
+        let images = |is_gone: bool| {
+            let entries = self.entries.iter().filter(move |entry| entry.gone.is_some() == is_gone);
+            group(entries.filter_map(|entry| entry.image.as_ref().map(|(op, row)| (op, row))), batch_bytes)
+        };
+        let deletes =
+            group(self.entries.iter().filter_map(|entry| Some((&Op::Delete, entry.gone.as_ref()?))), batch_bytes);
+        [images(true), deletes, images(false)].into_iter().flatten().collect()
+    }
+}
+
+/// Fills in a patch from the row's state before it.
+fn patched(before: Entry, mut unchanged: Vec<usize>, row: CopyRows) -> (Op, CopyRows) {
+    let (unknown, earlier) = match before {
+        Entry { image: None, gone: None } => return (Op::Patch(unchanged), row),
+        Entry { image: Some((Op::Put, earlier)), gone: None } => (Vec::new(), earlier),
+        Entry { image: Some((Op::Patch(unknown), earlier)), gone: None } => (unknown, earlier),
+        _ => return (Op::Fetch, row),
+    };
+    let (earlier, mut values, mut filled) = (earlier.split().concat(), row.split().concat(), CopyRows::default());
+    unchanged.iter().for_each(|&at| values[at] = earlier[at]);
+    filled.push_values(values.into_iter());
+    unchanged.retain(|at| unknown.contains(at));
+    (if unchanged.is_empty() { Op::Put } else { Op::Patch(unchanged) }, filled)
+}
+
+fn group<'a>(rows: impl Iterator<Item = (&'a Op, &'a CopyRows)>, batch_bytes: usize) -> Vec<Step> {
+    let (mut steps, mut places): (Vec<Step>, HashMap<&Op, usize>) = Default::default();
+    for (op, row) in rows {
+        let place = *places.entry(op).or_insert_with(|| {
+            steps.push(Step { op: op.clone(), batches: Vec::new() });
+            steps.len() - 1
+        });
+        let batches = &mut steps[place].batches;
+        // A patch may end in its rows being asked for by their keys.
+        let most = if matches!(op, Op::Put | Op::Delete) { u64::MAX } else { crate::plan::MOST_KEYS as u64 };
+        if batches.last().is_none_or(|batch| batch.bytes() >= batch_bytes || batch.count >= most) {
+            batches.push(Batch::default());
+        }
+        if let Some(batch) = batches.last_mut() {
+            batch.rows.push_row(row.as_bytes());
+            batch.count += 1;
+        }
+    }
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// A key and two values. Zero is NULL.
+    type Row = [u8; 3];
+
+    fn changes(rows: &[(Op, Row)]) -> Changes {
+        let mut changes = Changes::default();
+        for (op, row) in rows {
+            changes.batch.rows.push_values(row.chunks(1).map(|value| (value != [0]).then_some(value)));
+            changes.batch.count += 1;
+            changes.ops.push(op.clone());
+        }
+        changes
+    }
+
+    fn folded(rows: &[(Op, Row)], keeps_deleted: bool) -> Vec<(Op, Row)> {
+        let (mut fold, mut all) = (Fold::new(vec![0], keeps_deleted), Vec::new());
+        rows.chunks(3).for_each(|part| fold.add(changes(part)));
+        for Step { op, batches } in fold.steps(20) {
+            let row = |values: &[Option<&[u8]>]| std::array::from_fn(|at| values[at].map_or(0, |value| value[0]));
+            batches.iter().for_each(|batch| batch.rows.each(|_, values| all.push((op.clone(), row(values)))));
+        }
+        all
+    }
+
+    #[test]
+    fn the_last_change_wins_and_a_patch_takes_what_came_before() {
+        let rows = [(Op::Put, [1, 5, 1]), (Op::Put, [1, 5, 2]), (Op::Patch(vec![1]), [1, 0, 3])];
+        assert_eq!(folded(&rows, false), [(Op::Put, [1, 5, 3])]);
+        let rows = [(Op::Put, [1, 5, 1]), (Op::Delete, [1, 0, 0])];
+        assert_eq!((folded(&rows, false), folded(&rows, true)), (rows[1..].to_vec(), rows.to_vec()));
+    }
+
+    #[test]
+    fn folding_ends_in_the_same_rows_as_applying_each_change() {
+        // Each row, and whether it is marked as deleted.
+        let apply = |table: &mut BTreeMap<u8, (Row, bool)>, (op, row): &(Op, Row)| match op {
+            Op::Delete => table.get_mut(&row[0]).into_iter().for_each(|held| held.1 = true),
+            Op::Patch(unchanged) => {
+                let held = &mut table.get_mut(&row[0]).unwrap().0;
+                (1..3).filter(|at| !unchanged.contains(at)).for_each(|at| held[at] = row[at]);
+            }
+            _ => drop(table.insert(row[0], (*row, false))),
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let start: BTreeMap<u8, (Row, bool)> = (1..4).map(|key| (key, ([key, 1, 1], false))).collect();
+            let (mut table, mut rows) = (start.clone(), Vec::new());
+            for _ in 0..random.u8(..12) {
+                let row = [random.u8(1..6), random.u8(..9), random.u8(..9)];
+                let ops = [Op::Put, Op::Delete, Op::Patch(vec![1]), Op::Patch(vec![2]), Op::Patch(vec![1, 2])];
+                let lives = table.get(&row[0]).is_some_and(|held| !held.1);
+                rows.push((if lives { ops[random.usize(..5)].clone() } else { Op::Put }, row));
+                apply(&mut table, &rows[rows.len() - 1]);
+            }
+            for keeps_deleted in [false, true] {
+                let mut result = start.clone();
+                folded(&rows, keeps_deleted).iter().for_each(|change| apply(&mut result, change));
+                let seen = |table: &BTreeMap<u8, (Row, bool)>| -> Vec<_> {
+                    table.values().copied().filter(|held| keeps_deleted || !held.1).collect()
+                };
+                assert_eq!(seen(&result), seen(&table), "{rows:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! How each kind of change in a log reaches the target.
+
+use super::{Plan, Removes, Write};
+use crate::copy::CopyRows;
+use crate::definition::Stream;
+use crate::derive::{Derived, Recipe};
+use crate::options::{BadRows, Deletes};
+use crate::schema::Column;
+use crate::source::{Rows, Scan};
+use crate::table::Local;
+use crate::{Code, Error, Result};
+
+pub struct LogPlans {
+    pub upsert: Plan,
+    /// `None` if the stream removes no rows.
+    pub delete: Option<Plan>,
+    /// What the log is asked for: the columns before any hash or transform, with the source's own key.
+    pub read: Scan,
+    /// Where the columns that `delete` reads are in `read`.
+    pub delete_columns: Vec<usize>,
+}
+
+impl LogPlans {
+    pub fn new(stream: &Stream, plan: &Plan, local: &Local) -> Result<LogPlans> {
+        let scan = plan.layout.scan(stream, plan.scan.batch_bytes);
+        let upsert = Plan { scan, write: Write::Upsert, removes: Removes::Nothing, ..plan.clone() };
+        let mut read = Recipe::new(&upsert.scan).read;
+        let place = |name: &String| read.columns.iter().position(|column| column.name == *name);
+        let key: Option<Vec<usize>> = stream.definition.primary_key.iter().map(place).collect();
+
+        let layout = plan.layout.keys_alone();
+        let scan = Scan { bad_rows: BadRows::Reject, ..layout.scan(stream, plan.scan.batch_bytes) };
+        let delete_columns = Recipe::new(&scan).read.columns.iter().filter_map(|column| place(&column.name)).collect();
+        scan.columns.iter().try_for_each(|column| check_key_part(stream, column, local))?;
+        read.key = key.ok_or_else(key_needs_more)?;
+        let delete = Plan { layout, scan, write: Write::Remove, may_repeat: false, ..upsert.clone() };
+        Ok(LogPlans {
+            delete: (stream.definition.deletes != Deletes::Skip).then_some(delete),
+            upsert,
+            read,
+            delete_columns,
+        })
+    }
+
+    /// For a read of no keys, by which every row is gone.
+    pub fn truncate(&self) -> Option<Plan> {
+        self.delete.clone().map(|plan| Plan { write: Write::Nothing, removes: Removes::Missing, ..plan })
+    }
+
+    /// For rows that do not give these columns of `read`. `None` if the target's own values will not do for them.
+    pub fn patch(&self, unchanged: &[usize]) -> Option<Plan> {
+        let is_unchanged = |column: &Column| unchanged.iter().any(|&at| self.read.columns[at].name == column.name);
+        let layout = &self.upsert.layout;
+        let mut kept = Vec::new();
+        for (at, field) in layout.fields.iter().enumerate() {
+            match field.column.derived.as_deref() {
+                Some(Derived::Transform { inputs, .. }) if inputs.iter().any(is_unchanged) => return None,
+                Some(Derived::Transform { .. }) => {}
+                _ => kept.extend(is_unchanged(&field.column).then_some(at)),
+            }
+        }
+        // Where bad rows are set aside, the target may have an older version than the one that was updated.
+        let will_do = layout.derived_key().next().is_none() && self.read.bad_rows == BadRows::Fail;
+        will_do.then(|| Plan { write: Write::Patch(kept), ..self.upsert.clone() })
+    }
+
+    pub fn key_columns(&self) -> Vec<Column> {
+        self.read.key.iter().map(|&at| self.read.columns[at].clone()).collect()
+    }
+
+    /// The scan of the rows with these source keys. `None` if the source cannot be asked so.
+    pub fn fetch(&self, values: Vec<Vec<String>>) -> Option<Scan> {
+        let columns = self.key_columns();
+        let can_ask = columns.iter().all(|column| column.local_type.is_addressable());
+        can_ask.then(|| Scan { rows: Rows::Keys { columns, values }, ..self.upsert.scan.clone() })
+    }
+}
+
+fn key_needs_more() -> Error {
+    Error::invalid(
+        "in mode log, the transform of a key column must use that column, and no column outside the key",
+        "The log gives only the key of a deleted row. Transform another column, or use another mode.",
+    )
+}
+
+fn check_key_part(stream: &Stream, column: &Column, local: &Local) -> Result<()> {
+    let (Some(Derived::Transform { expression, inputs, .. }), Some(evaluator)) =
+        (column.derived.as_deref(), local.evaluator)
+    else {
+        return Ok(());
+    };
+    let in_key: Vec<Column> =
+        inputs.iter().filter(|input| stream.definition.primary_key.contains(&input.name)).cloned().collect();
+    match evaluator.answer(&in_key, local.geometry.as_deref(), &[expression], &CopyRows::default()) {
+        Err(error) if error.code == Code::UNKNOWN_COLUMN => Err(key_needs_more()),
+        answer => answer.map(drop),
+    }
+}

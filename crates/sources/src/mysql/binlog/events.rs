@@ -1,0 +1,323 @@
+//! Events, as whole transactions. One that is not known is never skipped, unless it says that it may be.
+
+use std::collections::HashMap;
+
+use inflow_engine::Result;
+use inflow_engine::batch::hex;
+use inflow_engine::log::{lost, unreadable};
+use mysql_async::binlog::BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32 as CRC32;
+use mysql_async::binlog::events::Event;
+
+use super::bytes::{inflated, number, take};
+use super::place::{self, Place};
+use super::rows::{Form, Tables, Verb};
+use super::{Dump, Tap, statement};
+use crate::log::Outlet;
+
+const QUERY: u8 = 2;
+pub(super) const ROTATE: u8 = 4;
+pub(super) const FORMAT: u8 = 15;
+const XID: u8 = 16;
+const LOAD_QUERY: u8 = 18;
+const TABLE_MAP: u8 = 19;
+const INCIDENT: u8 = 26;
+const HEARTBEATS: [u8; 2] = [27, 41];
+const MYSQL_GTID: u8 = 33;
+const XA_PREPARE: u8 = 38;
+/// The driver gives the events in it next, or nothing if it cannot.
+const PAYLOAD: u8 = 40;
+const MARIADB_GTID: u8 = 162;
+const COMPRESSED_QUERY: u8 = 165;
+/// They change no row, or only serve a statement that follows.
+const ROWLESS: [u8; 16] = [3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164];
+
+/// It was made for this connection, and is in no file.
+const ARTIFICIAL: u16 = 0x20;
+const IGNORABLE: u16 = 0x80;
+
+/// The most bytes of prepared XA transactions that are kept. The others are read again when they commit.
+const MOST_HELD: usize = 8 << 20;
+
+/// A GTID, or what stands in place of one.
+pub(super) fn begins_group(kind: u8) -> bool {
+    matches!(kind, MYSQL_GTID | 34 | 42 | MARIADB_GTID)
+}
+
+fn form(kind: u8) -> Option<Form> {
+    let (first, has_extra, is_compressed) = match kind {
+        23..=25 => (23, false, false),
+        30..=32 => (30, true, false),
+        39 => (38, true, false),
+        166..=168 => (166, false, true),
+        169..=171 => (169, true, true),
+        _ => return None,
+    };
+    let verb = [Verb::Insert, Verb::Update, Verb::Delete][usize::from(kind - first)];
+    Some(Form { verb, has_extra, is_compressed, is_partial: kind == 39 })
+}
+
+/// A statement, and its session's schema.
+fn query(event: &Event) -> Option<(String, String)> {
+    let (kind, mut rest) = (event.header().event_type_raw(), event.data().get(8..)?);
+    let (schema, _, variables) = (number(&mut rest, 1)?, take(&mut rest, 2)?, number(&mut rest, 2)?);
+    take(&mut rest, variables + if kind == LOAD_QUERY { 13 } else { 0 })?;
+    let schema = String::from_utf8_lossy(&take(&mut rest, schema + 1)?[..schema]).into_owned();
+    let sql = if kind == COMPRESSED_QUERY { inflated(rest)? } else { rest.to_vec() };
+    Some((String::from_utf8_lossy(&sql).into_owned(), schema))
+}
+
+/// The events from one GTID to the next.
+#[derive(Default)]
+struct Group {
+    /// It goes on after its first statement.
+    is_transaction: bool,
+    is_compressed: bool,
+    /// Its rows are logged when it is prepared, and count only once it commits.
+    xa: Option<Xa>,
+}
+
+#[derive(Default)]
+struct Xa {
+    name: String,
+    /// None, if `bytes` is past the limit.
+    events: Vec<Event>,
+    bytes: usize,
+}
+
+pub(super) struct Reader<'a> {
+    tap: Tap,
+    /// The end of the last whole transaction, but with the GTID of any that is being read.
+    place: Place,
+    /// The end of the last event.
+    read: u64,
+    time: Option<i64>,
+    /// Rotations are read only after the first file's format.
+    has_format: bool,
+    group: Option<Group>,
+    held: HashMap<String, Xa>,
+    held_bytes: usize,
+    tables: Tables<'a>,
+    outlet: &'a Outlet,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(tap: Tap, place: Place, mut tables: Tables<'a>, outlet: &'a Outlet) -> Self {
+        tables.recorder.offset = place.order();
+        Reader {
+            tap,
+            read: place.offset,
+            place: Place { seen: 0, ..place },
+            time: None,
+            has_format: false,
+            group: None,
+            held: HashMap::new(),
+            held_bytes: 0,
+            tables,
+            outlet,
+        }
+    }
+
+    pub(super) async fn run(mut self, mut dump: Dump) -> Result<()> {
+        loop {
+            self.step(dump.require().await?).await?;
+            self.outlet.pass(&mut self.tables.recorder).await;
+        }
+    }
+
+    fn stop(&mut self, what: &str) {
+        let cause = format!("the binary log has {what}, after {}:{}", self.place.file, self.place.offset);
+        self.tables.recorder.stop_all(&unreadable(cause, "Look at it with mysqlbinlog."));
+    }
+
+    async fn step(&mut self, event: Event) -> Result<()> {
+        let header = event.header();
+        let (kind, end) = (header.event_type_raw(), u64::from(header.log_pos()));
+        if HEARTBEATS.contains(&kind) || (!self.has_format && kind != FORMAT) {
+            return Ok(());
+        }
+        if end > 0 && header.flags_raw() & ARTIFICIAL == 0 {
+            let is_checked = event.footer().get_checksum_alg() == Ok(Some(CRC32));
+            if is_checked && kind != FORMAT && event.checksum() != Some(event.calc_checksum(CRC32).to_le_bytes()) {
+                self.stop("an event whose checksum is wrong");
+            }
+            // Its offsets start again at 4 GB.
+            self.read = if end < self.read && self.group.is_some() { u64::MAX } else { self.read.max(end) };
+        }
+        let mut ends = self.group.is_none();
+        match kind {
+            ROTATE => return self.rotate(&event),
+            FORMAT => (self.has_format, self.place.stamp) = (true, header.timestamp()),
+            _ if begins_group(kind) => {
+                self.begin(&event);
+                ends = false;
+            }
+            PAYLOAD => self.group.get_or_insert_default().is_compressed = true,
+            INCIDENT => self.stop("an incident, by which the server says that it has left changes out"),
+            XID => ends = true,
+            XA_PREPARE => {
+                self.prepare(event.data().first() == Some(&1)).await?;
+                ends = true;
+            }
+            QUERY | COMPRESSED_QUERY => ends = self.statement(event).await?,
+            _ => self.hold_or_apply(event),
+        }
+        if ends && kind != PAYLOAD {
+            self.end(header.timestamp());
+        }
+        Ok(())
+    }
+
+    fn rotate(&mut self, event: &Event) -> Result<()> {
+        let file = String::from_utf8_lossy(event.data().get(8..).unwrap_or_default()).into_owned();
+        if file == self.place.file {
+            return Ok(());
+        }
+        if place::offset(&file, 0) <= self.place.order() {
+            return Err(lost(format!(
+                "the history of source \"{}\" has changed: its binary log has gone back to {file}",
+                self.tap.login.name
+            )));
+        }
+        self.abandon();
+        (self.place.file, self.place.offset, self.read) = (file, place::FIRST_EVENT, place::FIRST_EVENT);
+        Ok(())
+    }
+
+    /// For a group that did not end, as when the server crashed.
+    fn abandon(&mut self) {
+        if self.group.take().is_some_and(|group| group.is_compressed) {
+            self.stop("a compressed transaction that cannot be decoded");
+        }
+        self.tables.end(true);
+    }
+
+    fn begin(&mut self, event: &Event) {
+        const STANDALONE: usize = 1;
+        const PREPARED_XA: usize = 64;
+        self.abandon();
+        let (header, mut rest, mut group) = (event.header(), event.data(), Group::default());
+        let mut note = || {
+            if header.event_type_raw() == MARIADB_GTID {
+                let (sequence, domain, flags) = (number(&mut rest, 8)?, number(&mut rest, 4)?, number(&mut rest, 1)?);
+                (group.is_transaction, group.xa) =
+                    (flags & STANDALONE == 0, (flags & PREPARED_XA != 0).then(Xa::default));
+                return self
+                    .place
+                    .gtids
+                    .as_mut()
+                    .map(|gtids| gtids.add_mariadb(domain as u32, header.server_id(), sequence as u64));
+            }
+            let (uuid, sequence) = (hex(&take(&mut rest, 17)?[1..]), number(&mut rest, 8)?);
+            let gtids = self.place.gtids.as_mut().filter(|_| header.event_type_raw() == MYSQL_GTID);
+            gtids.map(|gtids| gtids.add_mysql(uuid, sequence as u64))
+        };
+        if note().is_none() {
+            self.place.gtids = None;
+        }
+        self.group = Some(group);
+    }
+
+    fn end(&mut self, timestamp: u32) {
+        if self.group.take().is_some() {
+            self.time = Some(i64::from(timestamp) * 1_000_000);
+        }
+        self.tables.end(false);
+        // No read can begin past 4 GB. The next file follows at once.
+        if self.read < u64::MAX {
+            self.place.offset = self.read;
+            self.tables.recorder.offset = self.place.order();
+            self.tables.recorder.commit(self.place.position(self.time));
+        }
+    }
+
+    /// Gives whether it ends its group.
+    async fn statement(&mut self, event: Event) -> Result<bool> {
+        let (sql, _) = query(&event).unwrap_or_default();
+        let group = self.group.get_or_insert_default();
+        match sql.strip_prefix("XA ").and_then(|rest| rest.split_once(' ')).unwrap_or((&sql, "")) {
+            ("BEGIN", "") => group.is_transaction = true,
+            ("COMMIT", "") => return Ok(true),
+            ("ROLLBACK", "") => {
+                self.tables.end(true);
+                return Ok(true);
+            }
+            ("START", _) => (group.is_transaction, group.xa) = (true, Some(Xa::default())),
+            ("END", name) => group.xa.iter_mut().for_each(|xa| xa.name = name.to_ascii_lowercase()),
+            (verb @ ("COMMIT" | "ROLLBACK"), name) => {
+                return self.settle(&name.to_ascii_lowercase(), verb == "COMMIT").await.map(|()| true);
+            }
+            _ => self.hold_or_apply(event),
+        }
+        Ok(self.group.as_ref().is_none_or(|group| !group.is_transaction))
+    }
+
+    fn hold_or_apply(&mut self, event: Event) {
+        let Some(xa) = self.group.as_mut().and_then(|group| group.xa.as_mut()) else { return self.apply(&event) };
+        xa.bytes += event.data().len() + 512;
+        xa.events.push(event);
+        if self.held_bytes + xa.bytes > MOST_HELD {
+            xa.events.clear();
+        }
+    }
+
+    /// For an event that may change rows.
+    fn apply(&mut self, event: &Event) {
+        let (header, kind) = (event.header(), event.header().event_type_raw());
+        let outcome = match (kind, form(kind)) {
+            (_, Some(form)) => self.tables.rows(form, event.data()),
+            (TABLE_MAP, _) => self.tables.map(event.data()),
+            (QUERY | COMPRESSED_QUERY | LOAD_QUERY, _) => query(event).map(|(sql, schema)| {
+                // Logged only where a table without transactions was written too.
+                if sql.starts_with("ROLLBACK TO") {
+                    self.tables.end(true);
+                }
+                statement::read(&sql, &schema)
+                    .into_iter()
+                    .for_each(|(effect, names)| self.tables.affect(effect, &names));
+            }),
+            _ => (ROWLESS.contains(&kind) || header.flags_raw() & IGNORABLE != 0).then_some(()),
+        };
+        if outcome.is_none() {
+            self.stop(&format!("an event of type {kind} that cannot be decoded"));
+        }
+    }
+
+    async fn prepare(&mut self, commits: bool) -> Result<()> {
+        let Some(xa) = self.group.as_mut().and_then(|group| group.xa.take()) else {
+            self.tables.end(true);
+            return Ok(());
+        };
+        let name = xa.name.clone();
+        self.place.prepared.insert(name.clone(), (self.place.file.clone(), self.place.offset));
+        if self.held_bytes + xa.bytes <= MOST_HELD && (xa.bytes == 0 || !xa.events.is_empty()) {
+            self.held_bytes += xa.bytes;
+            self.held.insert(name.clone(), xa);
+        }
+        if commits { self.settle(&name, true).await } else { Ok(()) }
+    }
+
+    async fn settle(&mut self, name: &str, commits: bool) -> Result<()> {
+        let (place, held) = (self.place.prepared.remove(name), self.held.remove(name));
+        self.held_bytes -= held.as_ref().map_or(0, |xa| xa.bytes);
+        match (held, place) {
+            _ if !commits => {}
+            (Some(xa), _) => xa.events.iter().for_each(|event| self.apply(event)),
+            (None, Some((file, offset))) => {
+                let mut dump = self.tap.open(&file, offset, None).await?;
+                loop {
+                    let event = dump.require().await?;
+                    match event.header().event_type_raw() {
+                        XA_PREPARE => break,
+                        kind if begins_group(kind)
+                            || HEARTBEATS.contains(&kind)
+                            || [ROTATE, FORMAT, PAYLOAD].contains(&kind) => {}
+                        _ => self.apply(&event),
+                    }
+                    self.outlet.pass(&mut self.tables.recorder).await;
+                }
+            }
+            (None, None) => self.tables.miss_rows(),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,273 @@
+//! Another server's write-ahead log, through a logical slot and `pgoutput`.
+//!
+//! Values come as text, which every version can send for every type.
+
+mod decode;
+mod login;
+mod ready;
+mod wire;
+
+use std::time::Duration;
+
+use inflow_engine::log::{Candidate, Head, Position, Wanted, lost};
+use inflow_engine::name::{SourceTable, literal, quote};
+use inflow_engine::{Code, Error, Result};
+use serde::Deserialize;
+
+pub(super) use self::ready::checks;
+use super::query::Sql;
+use super::session::{Session, Statement};
+use super::{OWN_SCHEMA, Remote};
+use crate::Login;
+use crate::log::{LogDriver, Outlet, Pump};
+use crate::sql::Dialect;
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// The table `$1`.`$2`, as `c`.
+const TABLE: &str =
+    "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace AND n.nspname = $1::name AND c.relname = $2::name";
+
+/// `c` and its partitions, as `tree`.
+const TREE: &str = "WITH RECURSIVE tree(oid) AS (SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)";
+
+fn slot<'a>(login: &'a Login, reader: &'a str) -> &'a str {
+    login.options.slot.name.as_deref().unwrap_or(reader)
+}
+
+fn publication<'a>(login: &'a Login, reader: &'a str) -> &'a str {
+    login.options.slot.publication.as_deref().unwrap_or(reader)
+}
+
+fn names(table: &SourceTable) -> [&str; 2] {
+    [table.schema.as_deref().unwrap_or(OWN_SCHEMA), &table.name]
+}
+
+pub(crate) fn release_advice(login: &Login, reader: &str) -> String {
+    let given = &login.options.slot;
+    let slot = given.name.is_none().then(|| format!("SELECT pg_drop_replication_slot({})", literal(reader)));
+    let publication = given.publication.is_none().then(|| format!("DROP PUBLICATION {}", quote(reader)));
+    slot.into_iter().chain(publication).collect::<Vec<_>>().join("; ")
+}
+
+fn lsn(offset: u64) -> String {
+    format!("{:X}/{:X}", offset >> 32, offset as u32)
+}
+
+fn position(log: &str, offset: u64, time: Option<i64>) -> Position {
+    Position { log: log.into(), offset, text: lsn(offset), time, detail: String::new() }
+}
+
+#[derive(Deserialize)]
+struct Slot {
+    /// `None` while it is being made.
+    confirmed: Option<u64>,
+    is_usable: bool,
+    active: bool,
+}
+
+impl Remote {
+    async fn slot(&mut self, name: &str) -> Result<Option<Slot>> {
+        let sql =
+            "SELECT (SELECT json_build_object('confirmed', confirmed_flush_lsn - '0/0', 'active', active, 'is_usable',
+                       (plugin = 'pgoutput' AND database = current_database()) IS TRUE
+                       AND (to_jsonb(s) ->> 'wal_status' = 'lost' OR to_jsonb(s) -> 'conflicting' = 'true') IS NOT TRUE)
+                   FROM pg_replication_slots s WHERE slot_name = $1::name)";
+        self.json(Statement::system(sql, &[name])).await
+    }
+
+    /// Which cluster this is, and where its log ends.
+    async fn log_end(&mut self, function: &str) -> Result<Position> {
+        let sql = format!(
+            "SELECT json_build_array(system_identifier::text, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
+                 CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE {function}() END - '0/0') FROM pg_control_system()"
+        );
+        let (log, time, offset): (String, i64, u64) = self.json(Statement::system(&sql, &[])).await?;
+        Ok(position(&log, offset, Some(time)))
+    }
+
+    /// `None` if there is no such publication.
+    async fn published(&mut self, name: &str) -> Result<Option<Vec<[String; 2]>>> {
+        let sql = "SELECT (SELECT to_json(ARRAY(SELECT json_build_array(nspname, relname) FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid
+                                                JOIN pg_namespace n ON n.oid = relnamespace WHERE prpubid = p.oid))
+                           FROM pg_publication p WHERE pubname = $1::name)";
+        self.json(Statement::system(sql, &[name])).await
+    }
+
+    /// The lock that this takes holds up no reader or writer. Another stream's job may be doing the same.
+    async fn publish(&mut self, name: &str, table: &SourceTable) -> Result<()> {
+        let has_it = |tables: &[[String; 2]]| tables.iter().any(|other| *other == names(table));
+        let options = if self.facts().version >= 130_000 { " WITH (publish_via_partition_root)" } else { "" };
+        for is_last in [false, false, true] {
+            let table = Sql::table_name(table);
+            let sql = match self.published(name).await? {
+                Some(tables) if has_it(&tables) => break,
+                Some(_) => format!("ALTER PUBLICATION {} ADD TABLE {table}", quote(name)),
+                None => format!("CREATE PUBLICATION {} FOR TABLE {table}{options}", quote(name)),
+            };
+            match self.change(&format!("SET LOCAL lock_timeout = '10s'; {sql}")).await {
+                Err(error) if !is_last && [Code::SYNTAX, Code::SOURCE_ERROR].contains(&error.code) => {}
+                outcome => return outcome,
+            }
+        }
+        Ok(())
+    }
+
+    /// Making one waits for every transaction that is writing. Another stream's job may be doing the same.
+    async fn ensure_slot(&mut self, reader: &str) -> Result<()> {
+        let (name, is_ours) = (slot(self.login(), reader).to_owned(), self.login().options.slot.name.is_none());
+        loop {
+            match self.slot(&name).await? {
+                Some(Slot { is_usable: true, confirmed: Some(_), .. }) => return Ok(()),
+                Some(Slot { is_usable: true, .. }) => tokio::time::sleep(POLL).await,
+                _ if !is_ours => return Err(ready::no_slot(self.login(), &name)),
+                Some(_) => self.drop_slot(&name).await?,
+                None => {
+                    let made = self
+                        .change(&format!("SELECT pg_create_logical_replication_slot({}, 'pgoutput')", literal(&name)))
+                        .await;
+                    if made.is_err() && self.slot(&name).await?.is_none() {
+                        return made.map_err(|error| {
+                            error.hint("inflow.test_source() lists what mode log needs of the source.")
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Its last reader may not have let go yet.
+    async fn await_slot(&mut self, name: &str) -> Result<()> {
+        for _ in 0..100 {
+            if self.slot(name).await?.is_none_or(|slot| !slot.active) {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        let error = Error::new(
+            Code::LOCK_NOT_AVAILABLE,
+            format!("replication slot \"{name}\" of source \"{}\" is in use", self.login().name),
+        );
+        Err(error
+            .hint("pg_replication_slots there shows by whom. A slot serves the streams of one owner in one database."))
+    }
+
+    async fn drop_slot(&mut self, name: &str) -> Result<()> {
+        self.await_slot(name).await?;
+        self.change(&format!(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {}",
+            literal(name)
+        ))
+        .await
+    }
+
+    /// One that is writing to the table now may have its commit before the position and be visible only later, or
+    /// have changes from before the table was published.
+    async fn outwait_writers(&mut self, table: &SourceTable) -> Result<()> {
+        let sql = format!(
+            "SELECT to_json(ARRAY(SELECT DISTINCT virtualtransaction FROM {TABLE}, pg_locks l
+                 WHERE l.database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND l.granted
+                   AND l.mode = 'RowExclusiveLock' AND l.relation IN ({TREE} TABLE tree)))"
+        );
+        let mut writers: Vec<String> = self.json(Statement::system(&sql, &names(table))).await?;
+        while !writers.is_empty() {
+            tokio::time::sleep(POLL).await;
+            let now: Vec<String> = self.json(Statement::system(&sql, &names(table))).await?;
+            writers.retain(|writer| now.contains(writer));
+        }
+        Ok(())
+    }
+}
+
+impl LogDriver for Remote {
+    async fn check(&mut self, table: &Candidate) -> Result<Vec<String>> {
+        ready::check(self, table).await
+    }
+
+    async fn membership(&mut self, reader: &str, table: &SourceTable) -> Result<String> {
+        // It begins with the table's OID. If our own publication lacks the table, it is never the same twice.
+        let sql = format!(
+            "SELECT to_json(concat_ws(' ', c.oid, p.oid, coalesce((SELECT oid::text FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid),
+                                                                  CASE WHEN $3 = $4 THEN clock_timestamp()::text END)))
+             FROM (SELECT) one LEFT JOIN ({TABLE}) ON true LEFT JOIN pg_publication p ON p.pubname = $3::name"
+        );
+        let ([schema, name], publication) = (names(table), publication(self.login(), reader).to_owned());
+        self.json(Statement::system(&sql, &[schema, name, &publication, reader])).await
+    }
+
+    async fn join(&mut self, reader: &str, table: &SourceTable) -> Result<Position> {
+        // First, since no change can be decoded that is older than its publication.
+        if self.login().options.slot.publication.is_none() {
+            self.publish(reader, table).await?;
+        }
+        self.ensure_slot(reader).await?;
+        let end = self.log_end("pg_current_wal_insert_lsn").await?;
+        self.outwait_writers(table).await.map(|()| end)
+    }
+
+    async fn head(&mut self, is_goal: bool) -> Result<Head> {
+        let mut end = self.log_end("pg_current_wal_flush_lsn").await?;
+        if is_goal {
+            // A commit may be visible before it is flushed, and only what is flushed is sent. Ours then has the rest follow.
+            let sql = "SELECT CASE WHEN pg_is_in_recovery() THEN NULL WHEN pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn()
+                                   THEN json_build_array(pg_current_wal_insert_lsn() - '0/0', txid_current()) END";
+            let inserted: Option<(u64, u64)> = self.json(Statement::system(sql, &[])).await?;
+            end.offset = match inserted {
+                Some((offset, _)) => offset,
+                None => self.log_end("pg_current_wal_flush_lsn").await?.offset,
+            };
+        }
+        Ok(Head { offset: end.offset, time: end.time.unwrap_or(0), extents: std::iter::once(0..end.offset).collect() })
+    }
+
+    async fn locate(&mut self, reader: &str, position: &Position) -> Result<Position> {
+        let (source, name) = (self.login().name.clone(), slot(self.login(), reader).to_owned());
+        let (end, slot) = (self.log_end("pg_current_wal_insert_lsn").await?, self.slot(&name).await?);
+        let fault = match slot {
+            _ if end.log != position.log => return Err(lost(format!("source \"{source}\" is another server now"))),
+            _ if end.offset < position.offset => {
+                return Err(lost(format!("the history of source \"{source}\" has changed: its log has gone back")));
+            }
+            None => "is gone",
+            Some(Slot { is_usable: false, .. }) => "has lost its log, as it does past max_slot_wal_keep_size",
+            Some(Slot { confirmed: Some(confirmed), .. }) if confirmed <= position.offset => {
+                return Ok(position.clone());
+            }
+            Some(_) => "has been made anew, or read by someone else",
+        };
+        Err(lost(format!("replication slot \"{name}\" of source \"{source}\" {fault}")))
+    }
+
+    async fn follow(&mut self, reader: &str, from: Position, tables: Vec<Wanted>, outlet: Outlet) -> Result<Pump> {
+        let login = self.login().clone();
+        let (slot, publication) = (slot(&login, reader), literal(&quote(publication(&login, reader))));
+        self.await_slot(slot).await?;
+        let start = format!(
+            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {publication})",
+            quote(slot),
+            lsn(from.offset)
+        );
+        let wire = wire::Wire::start(&self.connection, &login, &start).await?;
+        Ok(Box::pin(async move { decode::run(wire, from, &tables, &outlet).await }))
+    }
+
+    async fn release(&mut self, reader: &str, keep: &[SourceTable]) -> Result<()> {
+        if keep.is_empty() {
+            self.drop_slot(reader).await?;
+        }
+        let Some(mut tables) = self.published(reader).await? else { return Ok(()) };
+        tables.retain(|other| keep.iter().all(|table| *other != names(table)));
+        let tables: Vec<String> =
+            tables.iter().map(|[schema, name]| format!("{}.{}", quote(schema), quote(name))).collect();
+        let sql = match tables.is_empty() {
+            _ if keep.is_empty() => format!("DROP PUBLICATION IF EXISTS {}", quote(reader)),
+            true => return Ok(()),
+            false => format!(
+                "SET LOCAL lock_timeout = '100ms'; ALTER PUBLICATION {} DROP TABLE {}",
+                quote(reader),
+                tables.join(", ")
+            ),
+        };
+        self.change(&sql).await
+    }
+}

@@ -1,0 +1,101 @@
+//! A replication connection's messages.
+
+use std::io::{Error as IoError, ErrorKind};
+
+use bytes::{Buf, Bytes, BytesMut};
+use inflow_engine::{Code, Error, Result};
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+
+use super::login::{self, Stream};
+use crate::Login;
+use crate::errors::{self, unexpected};
+use crate::postgres::connect::Connection;
+use crate::postgres::errors::classify;
+
+const LONGEST_MESSAGE: usize = 1 << 30;
+const READ_SIZE: usize = 64 << 10;
+
+pub(super) struct Wire {
+    pub input: Input,
+    pub output: Output,
+}
+
+pub(super) struct Input {
+    stream: ReadHalf<Stream>,
+    buffer: BytesMut,
+    pub login: Login,
+}
+
+pub(super) struct Output {
+    stream: WriteHalf<Stream>,
+    login: Login,
+}
+
+impl Wire {
+    /// Logs in, and has the server begin to stream.
+    pub(super) async fn start(connection: &Connection, login: &Login, command: &str) -> Result<Wire> {
+        let (input, output) = tokio::io::split(login::open(connection, login).await?);
+        let mut wire = Wire {
+            input: Input { stream: input, buffer: BytesMut::new(), login: login.clone() },
+            output: Output { stream: output, login: login.clone() },
+        };
+        wire.output.send(|buffer| frontend::query(command, buffer)).await?;
+        while wire.input.next().await?.0 != b'W' {}
+        Ok(wire)
+    }
+}
+
+impl Input {
+    /// A message's tag and body. It loses nothing if it is dropped half way.
+    pub(super) async fn next(&mut self) -> Result<(u8, Bytes)> {
+        loop {
+            let length = self.buffer.get(1..5).map_or(4, |mut length| length.get_u32() as usize);
+            if !(4..=LONGEST_MESSAGE).contains(&length) {
+                return Err(unexpected(&self.login));
+            }
+            if self.buffer.len() > length {
+                let message = self.buffer.split_to(1 + length).freeze();
+                match message[0] {
+                    b'E' => return Err(self.error(&message[5..])),
+                    b'N' => continue,
+                    tag => return Ok((tag, message.slice(5..))),
+                }
+            }
+            self.buffer.reserve(READ_SIZE.max(1 + length - self.buffer.len()));
+            match self.stream.read_buf(&mut self.buffer).await {
+                Ok(1..) => {}
+                Ok(0) => return Err(errors::lost(&self.login, IoError::from(ErrorKind::UnexpectedEof))),
+                Err(cause) => return Err(errors::lost(&self.login, cause)),
+            }
+        }
+    }
+
+    fn error(&self, fields: &[u8]) -> Error {
+        let field = |tag: &[u8]| {
+            String::from_utf8_lossy(
+                fields.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(tag)).unwrap_or_default(),
+            )
+        };
+        let fault = match &*field(b"C") {
+            "55006" => errors::TRY_AGAIN,
+            code if matches!(classify(code), errors::OTHER | errors::SYNTAX) => {
+                (Code::LOG_LOST, inflow_engine::log::RELOAD)
+            }
+            code => classify(code),
+        };
+        errors::says(&self.login, &field(b"M"), field(b"C"), fault)
+    }
+}
+
+impl Output {
+    pub(super) async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
+        let mut buffer = BytesMut::new();
+        let sent = async {
+            write(&mut buffer)?;
+            self.stream.write_all(&buffer).await?;
+            self.stream.flush().await
+        };
+        sent.await.map_err(|cause| errors::lost(&self.login, cause))
+    }
+}

@@ -1,0 +1,107 @@
+//! Mode log. A stream's own jobs load it and change its shape, and a reader applies the log to all of a source's streams.
+
+mod member;
+mod reader;
+
+use inflow_engine::Result;
+use inflow_engine::definition::Stream;
+use inflow_engine::log::lost;
+use inflow_engine::name::SourceTable;
+use inflow_engine::plan::Plan;
+use inflow_engine::source::Source;
+use inflow_engine::survey::Survey;
+use inflow_sources::Login;
+
+pub(super) use self::reader::read;
+use super::failpoint;
+use super::sync::{self, Run, Work};
+use crate::catalog::attempt::{Attempt, Checkpoint, Counts};
+use crate::catalog::job::Job;
+use crate::catalog::log::{self, Standing};
+use crate::catalog::stream::Record;
+use crate::pg::transaction;
+
+/// Any job of a stream in mode log.
+pub(super) fn run(
+    attempt: Attempt,
+    job: &Job,
+    mut record: Record,
+    stream: &Stream,
+    login: &Login,
+    source: &mut dyn Source,
+) -> Result<()> {
+    if job.kind != "sync" {
+        record.version = transaction::run(|| attempt.hold_stream(&record))?;
+        return sync::run(attempt, job, &record, stream, login, source);
+    }
+    let (table, survey) = (SourceTable::parse(&record.entry.object)?, Survey::take(source, stream, None)?);
+    let work = Work::Sync { job: attempt.job, full_load: job.full_load && !job.prepared };
+    let (plan, standing) =
+        transaction::run(|| Ok((sync::plan(&record, stream, &survey, work)?, log::standing(attempt.stream)?)))?;
+    let is_resumed = plan.state.load.as_ref().is_some_and(|load| load.after.is_some());
+    let keeps_position = match standing {
+        _ if plan.reads && !is_resumed => false,
+        Some(Standing { reader: Some(reader), has_position: true, membership }) => {
+            source.change_log()?.membership(&reader, &table)? == membership
+        }
+        Some(Standing { reader: None, .. }) if !plan.reads => {
+            return Err(lost(
+                "the stream held more of the source's log back than max_slot_lag allows, and has been released",
+            ));
+        }
+        _ => false,
+    };
+
+    transaction::begin();
+    // Then the reader need not be disturbed.
+    if keeps_position
+        && is_settled(&plan, &record)
+        && !Run::new(attempt, job, &record, stream, &plan).awaits_pre_sql(job)
+    {
+        attempt.set_warnings(&record, &plan.warnings)?;
+        attempt.park();
+        transaction::commit();
+        return Ok(());
+    }
+    record.version = attempt.hold_stream(&record)?;
+    // The reader may have filled or emptied the target meanwhile.
+    record.state = crate::catalog::stream::get(attempt.stream)?.state;
+    if keeps_position {
+        transaction::commit();
+    } else {
+        join(attempt, &mut record, &table, login, source)?;
+    }
+    sync::run(attempt, job, &record, stream, login, source)
+}
+
+fn is_settled(plan: &Plan, record: &Record) -> bool {
+    let has_ddl = !(plan.prepare.is_empty() && plan.finish.is_empty() && plan.history_ddl.is_empty());
+    !plan.reads
+        && !has_ddl
+        && plan.state == record.state
+        && plan.table == record.known_table
+        && plan.history.is_some() == plan.state.history_kept
+}
+
+/// Takes a new position, after which the stream must be loaded. It commits the transaction that it is called in.
+fn join(
+    attempt: Attempt,
+    record: &mut Record,
+    table: &SourceTable,
+    login: &Login,
+    source: &mut dyn Source,
+) -> Result<()> {
+    record.state.forget();
+    let (state, counts) = (Some(record.state.clone()), Counts::default());
+    attempt.checkpoint(Checkpoint { record, table: record.known_table, state, cursor: None, warnings: &[], counts })?;
+    let reader = log::enrol(&record.entry, inflow_sources::holds_log(&login.address))?;
+    transaction::commit();
+
+    let log = source.change_log()?;
+    let (position, membership) = (log.join(&reader, table)?, log.membership(&reader, table)?);
+    transaction::run(|| {
+        attempt.set_warnings(record, &[]).map(|()| log::set_position(attempt.stream, &position, &membership))
+    })?;
+    failpoint::pass("after_join");
+    Ok(())
+}

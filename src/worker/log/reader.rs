@@ -1,0 +1,476 @@
+//! The job that applies a source's log to all the streams of one owner.
+//!
+//! Each of its transactions holds whole transactions of the source's, and the positions of the streams that it wrote
+//! to. If one of those has to leave half way, all is rolled back and the job ends. The next goes on without it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use inflow_engine::log::{Event, Head, Position, Tail};
+use inflow_engine::name::SourceTable;
+use inflow_engine::source::Source;
+use inflow_engine::{Code, Error, Result};
+use inflow_sources::Login;
+
+use super::member::{Leave, Member, Served};
+use crate::catalog::attempt::{Attempt, superseded};
+use crate::catalog::log::{self, Follower};
+use crate::catalog::stream::Entry;
+use crate::catalog::{source, stream};
+use crate::pg::shared::with_board;
+use crate::pg::{process, sql, transaction};
+use crate::settings;
+use crate::worker::{failpoint, job, sync};
+
+/// The most changes that are folded before they are written, in bytes of memory.
+const MOST_FOLDED: usize = 24 << 20;
+/// How long more source transactions are taken into one of ours, while they keep coming.
+const LONGEST_ROUND: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_millis(20);
+/// How often the streams are looked at, besides whenever a job has ended.
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+/// How often the lag is measured, every position saved, and the source told.
+const MEASURE_EVERY: Duration = Duration::from_secs(5);
+/// When others wait for its worker: how long a reader stays if it has caught up, and if it has not.
+const TURN: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
+
+pub(in crate::worker) fn read(attempt: Attempt, entry: &Entry) -> Result<()> {
+    let (is_retired, login) =
+        transaction::run(|| Ok((log::retire(entry.id), source::login(&entry.object, entry.owner))))?;
+    if is_retired {
+        match login {
+            Ok(login) if inflow_sources::holds_log(&login.address) => {
+                crate::local::connect(&login)?.change_log()?.release(&entry.name, &[])?
+            }
+            Err(error) if error.code != Code::UNKNOWN_OBJECT => return Err(error),
+            _ => {}
+        }
+        return transaction::run(|| Ok(stream::delete(entry.id))).map(drop);
+    }
+    let login = login?;
+    let mut source = crate::local::connect(&login)?;
+    let head = (source.change_log()?.head(false)?, Instant::now());
+    let mut reader = Reader {
+        entry,
+        login,
+        source: source.as_mut(),
+        members: Vec::new(),
+        tail: None,
+        at: None,
+        head,
+        is_measured: false,
+        is_idle: None,
+        shunned: HashMap::new(),
+        leaving: Vec::new(),
+    };
+    let outcome = transaction::recover(|| reader.serve());
+    if outcome.as_ref().is_err_and(|error| *error != rolled_back()) {
+        return outcome;
+    }
+    reader.see_off()?;
+    drop(reader);
+    transaction::run(|| attempt.fence().and_then(|()| attempt.succeed()))
+}
+
+fn rolled_back() -> Error {
+    Error::internal("a stream left in the middle of a transaction")
+}
+
+struct Reader<'a> {
+    entry: &'a Entry,
+    login: Login,
+    source: &'a mut dyn Source,
+    /// By their numbers in the tail's events.
+    members: Vec<Option<Member>>,
+    /// `None` until it is needed, and when a stream has joined.
+    tail: Option<Box<dyn Tail>>,
+    /// The last place between transactions that a tail has given.
+    at: Option<Position>,
+    /// Where the log ended when the source was last asked.
+    head: (Head, Instant),
+    is_measured: bool,
+    /// Nobody asked for this job. It writes no rows, and only moves positions over what is of no concern to their streams.
+    is_idle: Option<bool>,
+    /// The streams that need a job of their own before they come back, with their versions.
+    shunned: HashMap<i64, String>,
+    /// Those that have left, and have not been told.
+    leaving: Vec<(i64, String, Leave)>,
+}
+
+fn begin() {
+    if !transaction::is_open() {
+        transaction::begin();
+    }
+}
+
+impl Reader<'_> {
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().flatten()
+    }
+
+    fn has_caught_up(&self) -> bool {
+        self.members().all(|member| member.offset() >= self.head.0.offset)
+    }
+
+    fn serve(&mut self) -> Result<()> {
+        self.unpublish()?;
+        let (begun, mut reviewed) = (Instant::now(), None::<(Instant, u64)>);
+        loop {
+            let endings = with_board(|board| board.endings);
+            if reviewed.is_none_or(|(time, seen)| {
+                time.elapsed() >= REVIEW_EVERY || (seen != endings && time.elapsed() >= PATIENCE)
+            }) {
+                if !self.review()? {
+                    break;
+                }
+                reviewed = Some((Instant::now(), endings));
+            }
+            if !self.members().any(Member::has_job_due) {
+                self.gather()?;
+            }
+            if self.commit(false)? | self.see_off()? {
+                reviewed = None;
+            }
+
+            let asked = self.head.1.elapsed();
+            if !self.is_measured && (self.has_caught_up() || asked >= MEASURE_EVERY / 5) {
+                self.measure()?;
+            } else if asked >= MEASURE_EVERY {
+                self.ask_head(false)?;
+            }
+            let turn = if self.has_caught_up() { Some(TURN.0) } else { self.at.as_ref().map(|_| TURN.1) };
+            let is_crowded = || with_board(|board| board.is_crowded(settings::max_workers(), process::now()));
+            if (self.is_idle == Some(true) && self.has_caught_up())
+                || (turn.is_some_and(|turn| begun.elapsed() >= turn) && is_crowded())
+            {
+                break;
+            }
+        }
+        self.measure()
+    }
+
+    /// Has the source stop logging the tables of streams that are gone. If that fails, the next job tries.
+    fn unpublish(&mut self) -> Result<()> {
+        let objects = transaction::run(|| log::objects(self.entry))?;
+        let keep: Vec<SourceTable> = objects.iter().filter_map(|object| SourceTable::parse(object).ok()).collect();
+        if !keep.is_empty() {
+            drop(self.source.change_log()?.release(&self.entry.name, &keep));
+        }
+        Ok(())
+    }
+
+    fn ask_head(&mut self, is_goal: bool) -> Result<u64> {
+        (self.head, self.is_measured) = ((self.source.change_log()?.head(is_goal)?, Instant::now()), false);
+        Ok(self.head.0.offset)
+    }
+
+    /// Brings the members and their jobs into line with the catalog. False if it is time to end.
+    fn review(&mut self) -> Result<bool> {
+        process::reload_settings();
+        let (followers, login) = transaction::run(|| {
+            Ok((log::followers(self.entry.id)?, source::login(&self.entry.object, self.entry.owner)?))
+        })?;
+        let is_wanted = followers.iter().any(|follower| follower.wants_reader || follower.is_expected);
+        if login != self.login || *self.is_idle.get_or_insert(!is_wanted) == is_wanted {
+            return Ok(false);
+        }
+        let may_follow = |it: &Follower| it.is_ready && !it.is_held && (it.is_willing || !it.parked.is_empty());
+        let by_stream: HashMap<i64, &Follower> = followers.iter().map(|follower| (follower.stream, follower)).collect();
+        for slot in &mut self.members {
+            slot.take_if(|member| {
+                by_stream.get(&member.id()).is_none_or(|it| !may_follow(it) || it.version != member.record.version)
+            });
+        }
+
+        let (present, mut located): (Vec<i64>, _) = (self.members().map(Member::id).collect(), HashMap::new());
+        for follower in followers.iter().filter(|it| !present.contains(&it.stream) && !it.is_held) {
+            let (id, version) = (follower.stream, &follower.version);
+            let is_shunned = follower.parked.is_empty() && self.shunned.get(&id) == Some(version);
+            let outcome = match &follower.position {
+                Some(position)
+                    if may_follow(follower) && !is_shunned && transaction::run(|| Ok(log::try_lock(id, version)))? =>
+                {
+                    let key = (position.log.clone(), position.offset, position.detail.clone());
+                    let from = located
+                        .entry(key)
+                        .or_insert_with(|| self.source.change_log()?.locate(&self.entry.name, position))
+                        .clone();
+                    from.map_err(Leave::Fail)
+                        .and_then(|from| Member::attach(follower, from, &self.entry.name, self.source))
+                }
+                _ if !follower.is_ready && !follower.parked.is_empty() => Err(Leave::Review),
+                _ => continue,
+            };
+            match outcome {
+                Ok(member) => {
+                    self.tail = None;
+                    self.members.push(Some(member));
+                }
+                Err(leave) => self.note(id, version, leave)?,
+            }
+        }
+
+        let mut goal = None;
+        for at in 0..self.members.len() {
+            let Some(member) = &self.members[at] else { continue };
+            let (known, mut jobs) = (member.jobs.clone(), Vec::new());
+            for &attempt in by_stream.get(&member.id()).map_or(&[][..], |follower| &follower.parked) {
+                let offset = match known.iter().find(|(other, _)| *other == attempt).map(|(_, offset)| *offset).or(goal)
+                {
+                    Some(offset) => offset,
+                    None => *goal.insert(self.ask_head(true)?),
+                };
+                jobs.push((attempt, offset));
+            }
+            self.members[at].iter_mut().for_each(|member| member.jobs.clone_from(&jobs));
+        }
+        Ok(true)
+    }
+
+    /// An error if the fault is the reader's own, or the connection's.
+    fn note(&mut self, stream: i64, version: &str, leave: Leave) -> Result<()> {
+        match leave {
+            Leave::Fail(error)
+                if error.code.class() == "08" || [Code::CANCELLED, superseded().code].contains(&error.code) =>
+            {
+                return Err(error);
+            }
+            Leave::Detach if self.is_idle != Some(true) => {}
+            _ => drop(self.shunned.insert(stream, version.into())),
+        }
+        self.leaving.push((stream, version.into(), leave));
+        Ok(())
+    }
+
+    /// Runs `work` on a member, if it still is one.
+    fn with<T>(
+        &mut self,
+        at: usize,
+        work: impl FnOnce(&mut Member, &mut dyn Source) -> Served<T>,
+    ) -> Result<Option<T>> {
+        let Some(member) = &mut self.members[at] else { return Ok(None) };
+        match work(member, self.source) {
+            Ok(value) => Ok(Some(value)),
+            Err(leave) => {
+                let (id, version, is_written) = (member.id(), member.record.version.clone(), member.is_written);
+                self.members[at] = None;
+                self.note(id, &version, leave)?;
+                if is_written { Err(rolled_back()) } else { Ok(None) }
+            }
+        }
+    }
+
+    fn dismiss(&mut self, at: usize, leave: Leave) -> Result<()> {
+        self.with(at, |_, _| Served::<()>::Err(leave)).map(drop)
+    }
+
+    /// Tells the streams that have left why. Gives whether there were any.
+    fn see_off(&mut self) -> Result<bool> {
+        let leaving = std::mem::take(&mut self.leaving);
+        for (id, version, leave) in &leaving {
+            let tell = || match leave {
+                Leave::Detach => Ok(()),
+                // It will meet the same thing again, unless it has been changed.
+                _ if !log::try_lock(*id, version) => {
+                    self.shunned.remove(id);
+                    Ok(())
+                }
+                Leave::Fail(error) => log::fail(*id, &job::with_hint(error.clone())),
+                _ => {
+                    log::hand_back(*id, matches!(leave, Leave::Reload));
+                    Ok(())
+                }
+            };
+            transaction::run(tell)?;
+        }
+        if !leaving.is_empty() {
+            with_board(|board| board.note_free(process::database(), process::now()));
+        }
+        Ok(!leaving.is_empty())
+    }
+
+    fn write_all(&mut self) -> Result<()> {
+        for at in 0..self.members.len() {
+            if self.members[at].as_ref().is_some_and(|member| member.fold.read.0 > 0) {
+                begin();
+                self.with(at, Member::write)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes whole transactions for as long as they come without a pause, and writes them.
+    fn gather(&mut self) -> Result<()> {
+        if self.tail.is_none() {
+            self.members.retain(Option::is_some);
+            let tables: Vec<_> = self.members().map(|member| member.wanted.clone()).collect();
+            let from = tables.iter().map(|wanted| wanted.from.clone()).min_by_key(|from| from.offset);
+            let Some(from) = from else {
+                process::sleep(PATIENCE);
+                return Ok(());
+            };
+            (self.tail, self.at) = (Some(self.source.change_log()?.follow(&self.entry.name, &from, tables)?), None);
+        }
+        let (begun, mut wait, mut is_whole, mut folded) = (Instant::now(), PATIENCE, true, 0);
+        while let Some(tail) = &mut self.tail {
+            let event = match tail.next(wait)? {
+                None if is_whole => break,
+                None => continue,
+                Some(event) => event,
+            };
+            is_whole = matches!(event, Event::Commit(_));
+            wait = if is_whole { Duration::ZERO } else { PATIENCE };
+            match event {
+                Event::Commit(position) => self.at = Some(position),
+                Event::Changes(at, _) | Event::Truncate(at) if self.is_idle == Some(true) => {
+                    self.dismiss(at, Leave::Detach)?
+                }
+                Event::Changes(at, changes) => {
+                    if let Some(Member { fold, .. }) = &mut self.members[at] {
+                        folded -= fold.bytes;
+                        fold.add(changes);
+                        folded += fold.bytes;
+                    }
+                    failpoint::pass("mid_log");
+                }
+                Event::Truncate(at) => {
+                    begin();
+                    folded -= self.members[at].as_ref().map_or(0, |member| member.fold.bytes);
+                    self.with(at, Member::truncate)?;
+                }
+                Event::Reshaped(at) => _ = self.with(at, |member, source| member.check_shape(source))?,
+                Event::Reload(at) => self.dismiss(at, Leave::Reload)?,
+                Event::Stop(at, error) => self.dismiss(at, Leave::Fail(error))?,
+            }
+            if folded >= MOST_FOLDED.min(settings::commit_bytes()) {
+                self.write_all()?;
+                folded = 0;
+            }
+            if is_whole && (transaction::is_open() || begun.elapsed() >= LONGEST_ROUND) {
+                break;
+            }
+        }
+        self.write_all()?;
+        let Some(at) = &self.at else { return Ok(()) };
+        self.members
+            .iter_mut()
+            .flatten()
+            .filter(|member| member.offset() < at.offset)
+            .for_each(|member| member.wanted.from = at.clone());
+        Ok(())
+    }
+
+    /// Commits what has been written, and ends the jobs that are done. With `measures` it saves every position, and each lag.
+    /// Gives whether a job ended.
+    fn commit(&mut self, measures: bool) -> Result<bool> {
+        let (mut saved, mut ended) = (Vec::new(), Vec::new());
+        for at in 0..self.members.len() {
+            let Some(member) = &self.members[at] else { continue };
+            let is_due = member.has_job_due();
+            if is_due || member.is_written || measures {
+                begin();
+                saved.push(at);
+            }
+            if is_due {
+                ended.extend(self.with(at, |member, _| member.wind_up())?.map(|(jobs, counts)| (at, jobs, counts)));
+            }
+        }
+        if !transaction::is_open() {
+            return Ok(false);
+        }
+        self.save(saved, measures)?;
+        for (at, jobs, mut counts) in ended.iter().cloned() {
+            let Some(member) = &mut self.members[at] else { continue };
+            member.jobs.retain(|(attempt, _)| !jobs.contains(attempt));
+            // One that has been cancelled meanwhile stays so.
+            for attempt in jobs.iter().filter(|attempt| attempt.fence().is_ok()) {
+                attempt.count(std::mem::take(&mut counts), Some(member.wanted.from.text.clone()));
+                attempt.succeed()?;
+            }
+        }
+        if measures {
+            // The source is about to forget what this says that we have.
+            sql::execute(
+                "SELECT pg_catalog.set_config('synchronous_commit', 'local', true) WHERE pg_catalog.current_setting('synchronous_commit') OPERATOR(pg_catalog.=) 'off'",
+                &[],
+            );
+        }
+        if self.members().any(|member| member.is_written) {
+            sync::commit()
+        } else {
+            transaction::commit()
+        }
+        self.members.iter_mut().flatten().for_each(|member| member.is_written = false);
+        if !ended.is_empty() {
+            with_board(|board| board.note_free(process::database(), process::now()));
+        }
+        Ok(!ended.is_empty())
+    }
+
+    /// A stream's row is locked for moments by its own jobs, and for as long as they like by users. Only the former are waited for.
+    fn save(&mut self, mut pending: Vec<usize>, measures: bool) -> Result<()> {
+        let (head, waited) = (self.head.0.clone(), self.head.1.elapsed().as_secs_f64());
+        let lag = |member: &Member| {
+            let behind = member.wanted.from.time.map_or(0.0, |time| (head.time - time) as f64 / 1e6);
+            let seconds = if member.offset() < head.offset { waited.max(behind) } else { 0.0 };
+            (measures || member.has_job_due()).then_some((seconds, head.bytes_since(member.offset())))
+        };
+        for pause in [1, 2, 5, 10, 20, 50, 0] {
+            let progress: Vec<_> = pending
+                .iter()
+                .filter_map(|&at| self.members[at].as_ref())
+                .map(|member| member.progress(lag(member)))
+                .collect();
+            let saved = log::save(&progress)?;
+            let is_owed =
+                |member: &Member| !saved.contains(&member.id()) && (member.is_written || member.has_job_due());
+            pending.retain(|&at| self.members[at].as_ref().is_some_and(is_owed));
+            if pending.is_empty() {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(pause));
+        }
+        pending.into_iter().try_for_each(|at| self.dismiss(at, Leave::Detach))
+    }
+
+    /// Saves every position, and lets the source forget what no stream needs.
+    fn measure(&mut self) -> Result<()> {
+        self.commit(true)?;
+        self.is_measured = true;
+        if !inflow_sources::holds_log(&self.login.address) {
+            return Ok(());
+        }
+        let limit = self.login.options.slot.max_lag();
+        let needed = transaction::run(|| {
+            let mut needed = self.members().map(Member::offset).max();
+            for Follower { stream, position, is_running, .. } in log::followers(self.entry.id)? {
+                let offset = position.map_or(0, |position| position.offset);
+                let bytes = self.head.0.bytes_since(offset).unwrap_or(0);
+                let is_stalled = !is_running && self.members().all(|member| member.id() != stream);
+                // One whose job failed before it had a position needs nothing.
+                let (releases, bytes) = if offset == 0 { (true, 0) } else { (bytes > limit, bytes) };
+                let is_noted =
+                    is_stalled && log::note_stall(stream, bytes, stall_warning(bytes, limit).as_deref(), releases);
+                if !(is_noted && releases) {
+                    needed = needed.min(Some(offset));
+                }
+            }
+            Ok(needed)
+        })?;
+        self.tail.iter_mut().zip(needed).for_each(|(tail, offset)| tail.acknowledge(offset));
+        Ok(())
+    }
+}
+
+fn stall_warning(bytes: u64, limit: u64) -> Option<String> {
+    let megabytes = bytes >> 20;
+    match bytes {
+        _ if bytes > limit => Some(format!(
+            "it held {megabytes} MB of the source's log back, and has been released; it needs a full load"
+        )),
+        _ if bytes > limit / 2 => Some(format!(
+            "it is not running, and holds {megabytes} MB of the source's log back; past max_slot_lag it will need a full load"
+        )),
+        _ => None,
+    }
+}
