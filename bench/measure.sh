@@ -4,7 +4,8 @@
 
 pg() { "$(private_bin)/psql" -XqAt -v ON_ERROR_STOP=1 -h "$run/postgres" -p "$(cat "$run/postgres/port")" -U postgres "$@"; }
 second() { pg -h "$run/second" -p "$second_port" "$@"; }
-my() { mariadb --no-defaults --default-character-set=utf8mb4 -BN --socket="$run/mariadb/socket" -u root "$@"; }
+my_logged() { mariadb --no-defaults --default-character-set=utf8mb4 -BN --socket="$run/mariadb/socket" -u root "$@"; }
+my() { my_logged --init-command='SET sql_log_bin = 0' "$@"; }
 quietly() { PGOPTIONS='-c client_min_messages=warning' pg -c "$1" >/dev/null; }
 
 # timed NAME STATEMENT: appends the seconds that the statement takes to NAME's results, and its MB of WAL to NAME_wal's.
@@ -48,14 +49,26 @@ greatest() { sort -n "$run/$1.results" | tail -n 1; }
 source_digest() {
     my -e "SELECT concat(count(*), ' ', sum(cast(conv(left(md5(concat_ws('|', $2)), 15), 16, 10) AS unsigned))) FROM bench.$1"
 }
+digest() { echo "SELECT count(*) || ' ' || sum(('x' || left(md5(concat_ws('|', $2)), 15))::bit(60)::bigint) FROM $1"; }
 check() {
-    local digest
-    digest=$(pg -c "SELECT count(*) || ' ' || sum(('x' || left(md5(concat_ws('|', $2)), 15))::bit(60)::bigint) FROM $1")
-    [ "$digest" = "$expected" ] || fail "$1 differs from the source: $digest, not $expected"
+    local found
+    found=$(pg -c "$(digest "$@")")
+    [ "$found" = "$expected" ] || fail "$1 differs from the source: $found, not $expected"
 }
 plain="id, customer_id, status, quantity, amount, email, reference, coalesce(note, '~'), order_date, created_at"
 expect_orders() { expected=$(source_digest orders "$plain, coalesce(concat(weight), '~'), updated_at"); }
-check_orders() { check "$1" "$plain, coalesce(weight::text, '~'), to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')"; }
+order_values="$plain, coalesce(weight::text, '~'), to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')"
+check_orders() { check "$1" "$order_values"; }
+
+# Starts a second PostgreSQL with the orders as they were made.
+start_second() {
+    rm -rf "$run/second"
+    scripts/server postgres "$run/second" "shared_buffers = 1GB" "max_wal_size = 8GB" "autovacuum = off"
+    second_port=$(cat "$run/second/port")
+    second -c "CREATE ROLE reader LOGIN PASSWORD 'bench' IN ROLE pg_read_all_data; CREATE TABLE orders ($columns);
+        COPY orders FROM '$run/postgres/orders.copy' (FORMAT binary); ALTER TABLE orders ADD PRIMARY KEY (id); CREATE INDEX ON orders (updated_at)" \
+        -c "VACUUM ANALYZE" -c CHECKPOINT
+}
 
 # row WORK OURS YARDSTICK'S-NAME YARDSTICK UNIT [GREATEST-RATIO]: adds a line to the report.
 row() {

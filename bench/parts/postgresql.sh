@@ -2,12 +2,8 @@
 # shellcheck disable=SC2154,SC2034 # Variables are shared with bench/run.
 # The orders from a second PostgreSQL, directly and through a foreign table.
 
-scripts/server postgres "$run/second" "shared_buffers = 1GB" "max_wal_size = 8GB" "autovacuum = off"
-second_port=$(cat "$run/second/port")
-second -c "CREATE ROLE reader LOGIN PASSWORD 'bench' IN ROLE pg_read_all_data; CREATE TABLE orders ($columns);
-    COPY orders FROM '$run/postgres/orders.copy' (FORMAT binary); ALTER TABLE orders ADD PRIMARY KEY (id); CREATE INDEX ON orders (updated_at);
-    CREATE TABLE wide (id int PRIMARY KEY, body text); INSERT INTO wide SELECT n, repeat(md5(n::text), 32768) FROM generate_series(1, 1000) n" \
-    -c "VACUUM ANALYZE" -c CHECKPOINT
+start_second
+second -c "CREATE TABLE wide (id int PRIMARY KEY, body text); INSERT INTO wide SELECT n, repeat(md5(n::text), 32768) FROM generate_series(1, 1000) n"
 quietly "CREATE EXTENSION postgres_fdw; CREATE SCHEMA far;
     CREATE SERVER far FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '$second_port', dbname 'postgres', fetch_size '10000');
     CREATE USER MAPPING FOR postgres SERVER far OPTIONS (user 'reader', password 'bench');

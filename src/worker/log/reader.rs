@@ -22,8 +22,8 @@ use crate::pg::{process, sql, transaction};
 use crate::settings;
 use crate::worker::{failpoint, job, sync};
 
-/// The most changes that are folded before they are written, in bytes of memory.
-const MOST_FOLDED: usize = 24 << 20;
+/// The bytes of memory that changes may take before they are written: `inflow.commit_size`, within these.
+const FOLDED: (usize, usize) = (64 << 10, 24 << 20);
 /// How long more source transactions are taken into one of ours, while they keep coming.
 const LONGEST_ROUND: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -342,7 +342,7 @@ impl Reader<'_> {
                 Event::Reload(at) => self.dismiss(at, Leave::Reload)?,
                 Event::Stop(at, error) => self.dismiss(at, Leave::Fail(error))?,
             }
-            if folded >= MOST_FOLDED.min(settings::commit_bytes()) {
+            if folded >= settings::commit_bytes().clamp(FOLDED.0, FOLDED.1) {
                 self.write_all()?;
                 folded = 0;
             }

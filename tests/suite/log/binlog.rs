@@ -73,11 +73,13 @@ on_both! {
         assert!(hub.notices().contains("foreign key `tie` can change rows") && hub.status("warning").contains("`tie`"));
         hub.add(LOGGED);
         hub.sync();
-        for change in [
+        let changes = [
             "ALTER TABLE t DROP PARTITION low",
             "ALTER TABLE t DROP v, ADD v char(1) DEFAULT 'c'",
             "BEGIN; INSERT INTO t VALUES (3, 'd'); SAVEPOINT s; INSERT INTO t VALUES (4, 'e'); INSERT INTO plain VALUES (1); ROLLBACK TO s; COMMIT",
-        ] {
+        ];
+        // With GTIDs, MySQL refuses the last.
+        for change in &changes[..2 + usize::from(hub.source.is_mariadb())] {
             hub.source.run(change);
             hub.sync();
             hub.assert_in_step("id, v");
@@ -138,7 +140,7 @@ on_own_servers! {
     }
 
     fn a_purged_or_reset_log_stops_the_stream(kind) {
-        let mut hub = on_own(kind, &[]);
+        let mut hub = on_own(kind, &["--innodb-flush-log-at-trx-commit=1"]);
         follow(&mut hub, 3);
         hub.source.run("FLUSH BINARY LOGS; UPDATE t SET v = 'next file'; FLUSH BINARY LOGS");
         hub.source.server.crash_and_restart();

@@ -150,7 +150,8 @@ on_kinds! { [postgresql]
 
 #[test]
 fn an_idle_slot_is_advanced_and_a_stalled_stream_is_warned_of_and_then_released() {
-    let mut hub = Hub::of_postgres(&Server::private(Kind::Postgres, &["fsync = off"]), "");
+    let server = Server::private(Kind::Postgres, &["fsync = off"]);
+    let mut hub = Hub::of_postgres(&server, "");
     follow(&mut hub, 3, "");
     set_options(&mut hub, r#"{"max_slot_lag": "10MB"}"#);
     let write = |hub: &mut Hub<Peer>| {
