@@ -71,6 +71,15 @@ fn the_wildcard_example_works() {
 }
 
 #[test]
+fn the_log_example_works() {
+    let mut hub = Hub::new();
+    hub.source.run(include_str!("../../demo/shop.mariadb.sql"));
+    hub.source.grant_log();
+    run_sql(&mut hub, &include_str!("../../docs/log.md").replace("'shop'", "'src'"));
+    hub.assert_same("SELECT id, amount FROM orders", "SELECT id, amount FROM live.orders");
+}
+
+#[test]
 fn the_reference_names_every_call_argument_column_and_setting() {
     let mut hub = Hub::new();
     let reference = include_str!("../../docs/reference.md");
