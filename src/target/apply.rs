@@ -168,11 +168,20 @@ impl<'a> Apply<'a> {
         if self.stage.rows == 0 {
             return Ok(());
         }
+        let in_one_go = |apply: &mut Self| {
+            let updated = apply.merge.update_changed().map_or(Ok(0), |update| apply.write(&update, &[], true))?;
+            apply.written.updated += updated;
+            // Only where no key can be there twice does the count say that each row was found.
+            let is_unique = apply.table.is_plain && apply.table.unique_index(&apply.plan.layout.target_key()).is_some();
+            if updated < apply.stage.rows || !is_unique {
+                apply.written.inserted += apply.write(&apply.merge.insert_new(), &[], true)?;
+            }
+            Ok(())
+        };
         if !self.table.is_plain {
-            self.written.updated +=
-                self.merge.update_changed().map_or(Ok(0), |update| self.write(&update, &[], true))?;
-            self.written.inserted += self.write(&self.merge.insert_new(), &[], true)?;
-            return Ok(());
+            return in_one_go(self);
+        } else if self.plan.likely.is_some() {
+            return self.by_index(in_one_go);
         }
         self.by_index(|apply| {
             for span in apply.stage.spans()? {

@@ -1,9 +1,11 @@
 //! Writes one transaction's rows: straight into a table of our own making where that is safe, and
 //! otherwise into a stage and from there by SQL.
 
+use std::cell::Cell;
+
 use inflow_engine::batch::Batch;
 use inflow_engine::ddl::NewColumn;
-use inflow_engine::plan::{Plan, Removes, SECONDS, TIMESTAMPTZ, Write};
+use inflow_engine::plan::{Likely, Plan, Removes, SECONDS, TIMESTAMPTZ, Write};
 use inflow_engine::schema::Type;
 use inflow_engine::shape::Field;
 use inflow_engine::table::Table;
@@ -25,6 +27,13 @@ const MERGE_EVERY: usize = 6 << 20;
 
 /// Each guess that rows are new is a subtransaction, and more than 64 in one transaction slow every session's snapshots.
 const MOST_GUESSES: u32 = 48;
+
+// When a transaction began, and how many it has made.
+thread_local!(static GUESSES: Cell<(i64, u32)> = const { Cell::new((0, 0)) });
+
+fn guesses() -> u32 {
+    Some(GUESSES.get()).filter(|(begun, _)| *begun == transaction::now()).map_or(0, |(_, count)| count)
+}
 
 /// The seconds from 1970 to 2000, from which PostgreSQL counts.
 const EPOCH: i64 = 946_684_800;
@@ -142,19 +151,21 @@ impl<'a> Writer<'a> {
         let in_parts =
             plan.removes != Removes::Missing && !plan.may_repeat && matches!(plan.write, Write::Insert | Write::Upsert);
         let is_sure = in_parts && plan.write == Write::Insert;
-        // Whether the next part is likely to be all new: unknown, for the first.
-        let (mut all_new, mut guesses) = (None, 0);
+        // Whether the next part is likely to be all new: mostly unknown, for the first.
+        let mut all_new = plan.likely.filter(|_| in_parts).map(|likely| likely == Likely::New);
+        let mut was_wrong = false;
         while parts.has_more()? {
-            let direct =
-                if is_sure || (all_new == Some(true) && guesses < MOST_GUESSES) { self.direct()? } else { None };
-            match direct {
+            let may_guess = all_new == Some(true)
+                && !was_wrong
+                && guesses() < MOST_GUESSES
+                && self.hold()?.unique_index(&plan.layout.target_key()).is_some();
+            match if is_sure || may_guess { self.direct()? } else { None } {
                 Some(target) if is_sure => self.written.inserted += parts.copy(&target, usize::MAX)?,
                 Some(target) => {
-                    guesses += 1;
+                    GUESSES.set((transaction::now(), guesses() + 1));
                     let copied = parts.copy_if_new(&target, MERGE_EVERY)?;
                     self.written.inserted += copied.unwrap_or(0);
-                    all_new = Some(copied.is_some());
-                    guesses += if copied.is_some() { 0 } else { MOST_GUESSES };
+                    (all_new, was_wrong) = (Some(copied.is_some()), copied.is_none());
                 }
                 None => {
                     let most = match all_new {

@@ -15,7 +15,7 @@ pub struct CopyRows {
 
 /// Puts the first row's values in `values`, and gives what follows that row.
 #[inline]
-fn split_row<'a>(bytes: &'a [u8], values: &mut Vec<Option<&'a [u8]>>) -> Option<&'a [u8]> {
+pub(crate) fn split_row<'a>(bytes: &'a [u8], values: &mut Vec<Option<&'a [u8]>>) -> Option<&'a [u8]> {
     let (fields, mut rest) = bytes.split_first_chunk()?;
     values.clear();
     for _ in 0..i16::from_be_bytes(*fields) {
@@ -61,10 +61,6 @@ impl CopyRows {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
-    }
-
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
     }
 
     /// Gives `visit` each row, whole and as its values in their binary form.

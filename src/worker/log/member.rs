@@ -229,6 +229,7 @@ impl Writing<'_> {
         let all = |columns| batches.iter().map(|batch| self.typed(batch, columns, is_text)).collect::<Served<Vec<_>>>();
         let patch = match op {
             Op::Put => return Ok(self.put(&plans.upsert, all(None)?)?),
+            Op::Insert => return Ok(self.put(&plans.insert, all(None)?)?),
             Op::Delete => {
                 let keys = all(Some(&plans.delete_columns))?;
                 return Ok(plans.delete.as_ref().map_or(Ok(()), |plan| self.put(plan, keys))?);

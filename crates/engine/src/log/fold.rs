@@ -1,20 +1,24 @@
 //! Folding a table's changes by key, so that each row is written once however often it changed.
 
-use std::collections::HashMap;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{Changes, Op};
 use crate::batch::{Batch, Reject};
-use crate::copy::CopyRows;
+use crate::copy::{CopyRows, split_row};
 
-/// What keeping an entry costs beside its row and its key.
+/// What keeping an entry costs beside its row.
 const OVERHEAD: usize = 160;
 
+/// Rows are given by their places in the fold's `rows`.
 #[derive(Default)]
 struct Entry {
     /// The row's last state.
-    image: Option<(Op, CopyRows)>,
+    image: Option<(Op, Range<usize>)>,
     /// Its key, if it was deleted after that.
-    gone: Option<CopyRows>,
+    gone: Option<Range<usize>>,
 }
 
 /// Rows that are all written in one way. No key is in a step twice.
@@ -29,7 +33,8 @@ pub struct Fold {
     key: Vec<usize>,
     /// A deleted row stays in the target, and so is to get its last state.
     keeps_deleted: bool,
-    places: HashMap<Vec<u8>, usize>,
+    rows: CopyRows,
+    places: HashMap<SmallVec<[u8; 24]>, usize>,
     /// In the order of their last changes. One that changed again leaves an empty entry.
     entries: Vec<Entry>,
     pub is_text: bool,
@@ -59,51 +64,72 @@ impl Fold {
         self.rejects.append(&mut batch.rejects);
         let mut ops = ops.into_iter();
         batch.rows.each(|bytes, values| {
-            let (mut key, mut row) = (CopyRows::default(), CopyRows::default());
-            key.push_values(self.key.iter().map(|&at| values[at]));
-            row.push_row(bytes);
-            self.bytes += OVERHEAD + key.as_bytes().len();
-            let place = self.places.insert(key.into_bytes(), self.entries.len());
+            let mut key = SmallVec::new();
+            for value in self.key.iter().map(|&at| values[at].unwrap_or_default()) {
+                key.extend_from_slice(&(value.len() as u32).to_ne_bytes());
+                key.extend_from_slice(value);
+            }
+            self.bytes += OVERHEAD + key.len();
+            let place = self.places.insert(key, self.entries.len());
             let before = place.map(|place| std::mem::take(&mut self.entries[place])).unwrap_or_default();
-            self.entries.push(match ops.next() {
-                Some(Op::Delete) => Entry {
-                    image: before.image.filter(|(op, _)| self.keeps_deleted && *op != Op::Fetch),
-                    gone: Some(row),
-                },
-                Some(Op::Patch(unchanged)) => Entry { image: Some(patched(before, unchanged, row)), gone: None },
-                op => Entry { image: op.map(|op| (op, row)), gone: None },
-            });
+            let start = self.rows.as_bytes().len();
+            self.rows.push_row(bytes);
+            let row = start..start + bytes.len();
+            let image = match (ops.next(), &before) {
+                (Some(Op::Delete), _) => {
+                    let image = before.image.filter(|(op, _)| self.keeps_deleted && *op != Op::Fetch);
+                    return self.entries.push(Entry { image, gone: Some(row) });
+                }
+                (Some(Op::Patch(unchanged)), _) => Some(self.patched(before, unchanged, row)),
+                (Some(Op::Put), Entry { image: Some((Op::Insert, _)), .. }) => Some((Op::Insert, row)),
+                (Some(Op::Insert), Entry { gone: Some(_), .. }) => Some((Op::Put, row)),
+                (op, _) => op.map(|op| (op, row)),
+            };
+            self.entries.push(Entry { image, gone: None });
         });
     }
 
-    /// Deletes come before the rows that live on, for which they may make room in a unique index.
+    /// Fills in a patch from the row's state before it.
+    fn patched(&mut self, before: Entry, mut unchanged: Vec<usize>, row: Range<usize>) -> (Op, Range<usize>) {
+        let (op, earlier) = match before {
+            Entry { image: None, gone: None } => return (Op::Patch(unchanged), row),
+            Entry { image: Some((op, earlier)), gone: None } if op != Op::Fetch => (op, earlier),
+            _ => return (Op::Fetch, row),
+        };
+        let (mut known, mut values, mut filled) = (Vec::new(), Vec::new(), CopyRows::default());
+        split_row(&self.rows.as_bytes()[earlier], &mut known);
+        split_row(&self.rows.as_bytes()[row.clone()], &mut values);
+        unchanged.iter().for_each(|&at| values[at] = known[at]);
+        filled.push_values(values.into_iter());
+        // In the patch's place, which is the last.
+        self.rows.truncate(row.start);
+        self.rows.push_row(filled.as_bytes());
+        self.bytes += filled.as_bytes().len();
+        let row = row.start..self.rows.as_bytes().len();
+        let Op::Patch(unknown) = op else { return (op, row) };
+        unchanged.retain(|at| unknown.contains(at));
+        (if unchanged.is_empty() { Op::Put } else { Op::Patch(unchanged) }, row)
+    }
+
+    /// Deletes, then updates, then inserts: each may make room in a unique index for the next.
     pub fn steps(&self, batch_bytes: usize) -> Vec<Step> {
+        let row = |place: &Range<usize>| &self.rows.as_bytes()[place.clone()];
         let images = |is_gone: bool| {
             let entries = self.entries.iter().filter(move |entry| entry.gone.is_some() == is_gone);
-            group(entries.filter_map(|entry| entry.image.as_ref().map(|(op, row)| (op, row))), batch_bytes)
+            let mut steps = group(
+                entries.filter_map(|entry| entry.image.as_ref().map(|(op, place)| (op, row(place)))),
+                batch_bytes,
+            );
+            steps.sort_by_key(|step| step.op == Op::Insert);
+            steps
         };
         let deletes =
-            group(self.entries.iter().filter_map(|entry| Some((&Op::Delete, entry.gone.as_ref()?))), batch_bytes);
+            group(self.entries.iter().filter_map(|entry| Some((&Op::Delete, row(entry.gone.as_ref()?)))), batch_bytes);
         [images(true), deletes, images(false)].into_iter().flatten().collect()
     }
 }
 
-/// Fills in a patch from the row's state before it.
-fn patched(before: Entry, mut unchanged: Vec<usize>, row: CopyRows) -> (Op, CopyRows) {
-    let (unknown, earlier) = match before {
-        Entry { image: None, gone: None } => return (Op::Patch(unchanged), row),
-        Entry { image: Some((Op::Put, earlier)), gone: None } => (Vec::new(), earlier),
-        Entry { image: Some((Op::Patch(unknown), earlier)), gone: None } => (unknown, earlier),
-        _ => return (Op::Fetch, row),
-    };
-    let (earlier, mut values, mut filled) = (earlier.split().concat(), row.split().concat(), CopyRows::default());
-    unchanged.iter().for_each(|&at| values[at] = earlier[at]);
-    filled.push_values(values.into_iter());
-    unchanged.retain(|at| unknown.contains(at));
-    (if unchanged.is_empty() { Op::Put } else { Op::Patch(unchanged) }, filled)
-}
-
-fn group<'a>(rows: impl Iterator<Item = (&'a Op, &'a CopyRows)>, batch_bytes: usize) -> Vec<Step> {
+fn group<'a>(rows: impl Iterator<Item = (&'a Op, &'a [u8])>, batch_bytes: usize) -> Vec<Step> {
     let (mut steps, mut places): (Vec<Step>, HashMap<&Op, usize>) = Default::default();
     for (op, row) in rows {
         let place = *places.entry(op).or_insert_with(|| {
@@ -112,12 +138,12 @@ fn group<'a>(rows: impl Iterator<Item = (&'a Op, &'a CopyRows)>, batch_bytes: us
         });
         let batches = &mut steps[place].batches;
         // A patch may end in its rows being asked for by their keys.
-        let most = if matches!(op, Op::Put | Op::Delete) { u64::MAX } else { crate::plan::MOST_KEYS as u64 };
+        let most = if matches!(op, Op::Patch(_) | Op::Fetch) { crate::plan::MOST_KEYS as u64 } else { u64::MAX };
         if batches.last().is_none_or(|batch| batch.bytes() >= batch_bytes || batch.count >= most) {
             batches.push(Batch::default());
         }
         if let Some(batch) = batches.last_mut() {
-            batch.rows.push_row(row.as_bytes());
+            batch.rows.push_row(row);
             batch.count += 1;
         }
     }
@@ -180,7 +206,7 @@ mod tests {
                 let row = [random.u8(1..6), random.u8(..9), random.u8(..9)];
                 let ops = [Op::Put, Op::Delete, Op::Patch(vec![1]), Op::Patch(vec![2]), Op::Patch(vec![1, 2])];
                 let lives = table.get(&row[0]).is_some_and(|held| !held.1);
-                rows.push((if lives { ops[random.usize(..5)].clone() } else { Op::Put }, row));
+                rows.push((if lives { ops[random.usize(..5)].clone() } else { Op::Insert }, row));
                 apply(&mut table, &rows[rows.len() - 1]);
             }
             for keeps_deleted in [false, true] {

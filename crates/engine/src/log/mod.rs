@@ -128,6 +128,8 @@ pub struct Changes {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     Put,
+    /// As `Put`, of a row that the target lacks unless its load has brought it.
+    Insert,
     /// An update that left these columns as they were, and does not give their values.
     Patch(Vec<usize>),
     /// Only the key can be relied on. The row has to be read from its table.

@@ -1,6 +1,6 @@
 //! How each kind of change in a log reaches the target.
 
-use super::{Plan, Removes, Write};
+use super::{Likely, Plan, Removes, Write};
 use crate::copy::CopyRows;
 use crate::definition::Stream;
 use crate::derive::{Derived, Recipe};
@@ -12,6 +12,7 @@ use crate::{Code, Error, Result};
 
 pub struct LogPlans {
     pub upsert: Plan,
+    pub insert: Plan,
     /// `None` if the stream removes no rows.
     pub delete: Option<Plan>,
     /// What the log is asked for: the columns before any hash or transform, with the source's own key.
@@ -23,7 +24,13 @@ pub struct LogPlans {
 impl LogPlans {
     pub fn new(stream: &Stream, plan: &Plan, local: &Local) -> Result<LogPlans> {
         let scan = plan.layout.scan(stream, plan.scan.batch_bytes);
-        let upsert = Plan { scan, write: Write::Upsert, removes: Removes::Nothing, ..plan.clone() };
+        let upsert = Plan {
+            scan,
+            write: Write::Upsert,
+            likely: Some(Likely::Changed),
+            removes: Removes::Nothing,
+            ..plan.clone()
+        };
         let mut read = Recipe::new(&upsert.scan).read;
         let place = |name: &String| read.columns.iter().position(|column| column.name == *name);
         let key: Option<Vec<usize>> = stream.definition.primary_key.iter().map(place).collect();
@@ -36,6 +43,7 @@ impl LogPlans {
         let delete = Plan { layout, scan, write: Write::Remove, may_repeat: false, ..upsert.clone() };
         Ok(LogPlans {
             delete: (stream.definition.deletes != Deletes::Skip).then_some(delete),
+            insert: Plan { likely: Some(Likely::New), ..upsert.clone() },
             upsert,
             read,
             delete_columns,

@@ -78,6 +78,12 @@ pub enum Write {
     Append { matched: Vec<usize>, within: Option<usize> },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likely {
+    New,
+    Changed,
+}
+
 /// Which of the target's rows go, once a scan is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removes {
@@ -109,6 +115,8 @@ pub struct Plan {
     pub scan: Scan,
     pub pager: Option<Pager>,
     pub write: Write,
+    /// What the rows to upsert most likely are. A wrong guess costs only time.
+    pub likely: Option<Likely>,
     /// A primary key may be read twice.
     pub may_repeat: bool,
     /// Leave a row alone if its update key is greater than the one read: another chunk may have brought that.
@@ -215,6 +223,7 @@ fn assemble(
         scan: layout.scan(stream, batch_bytes),
         pager: None,
         write,
+        likely: None,
         may_repeat: !layout.key.is_empty() && (description.is_unsteady || !layout.is_enforced(description)),
         keep_newer: false,
         may_have_company: layout.key.is_empty() || !upkeep.cannot_be_unique(&layout.target_key()),

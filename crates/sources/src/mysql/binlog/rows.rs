@@ -281,16 +281,17 @@ impl Table<'_> {
             if unread.iter().any(|place| key.contains(place)) {
                 return Some(Some(Event::Reload(at)));
             }
-            if before.is_some() && (after.is_none() || key.iter().any(|&part| old[part] != new[part])) {
+            let is_gone = before.is_some() && (after.is_none() || key.iter().any(|&part| old[part] != new[part]));
+            if is_gone {
                 recorder.add(at, Op::Delete, &SourceRow::new(&self.decoder, &old[..]));
             }
-            if after.is_some() {
-                recorder.add(
-                    at,
-                    if unread.is_empty() { Op::Put } else { Op::Fetch },
-                    &SourceRow::new(&self.decoder, &new[..]),
-                );
-            }
+            let op = match (&before, &after) {
+                (_, None) => continue,
+                _ if !unread.is_empty() => Op::Fetch,
+                (Some(_), _) if !is_gone => Op::Put,
+                _ => Op::Insert,
+            };
+            recorder.add(at, op, &SourceRow::new(&self.decoder, &new[..]));
         }
         Some(None)
     }

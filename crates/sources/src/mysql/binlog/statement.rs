@@ -64,7 +64,7 @@ fn names(words: &[&str], schema: &str) -> Vec<Name> {
         let given = at.checked_sub(2).filter(|_| words[at - 1] == ".").map(|before| unquoted(words[before]));
         (given.unwrap_or(schema.into()), Some(unquoted(words[at])))
     };
-    (0..words.len()).filter(|&at| words.get(at + 1) != Some(&".")).map(name).collect()
+    (0..words.len()).filter(|&at| words[at] != "." && words.get(at + 1) != Some(&".")).map(name).collect()
 }
 
 /// `schema` is the session's own.

@@ -243,10 +243,11 @@ impl Decoder<'_> {
             let Some(values) = &new else { continue };
             let unchanged: Vec<usize> =
                 (0..places.len()).filter(|&at| values[places[at]] == Datum::Unchanged).collect();
-            let op = match gone {
-                _ if unchanged.is_empty() => Op::Put,
-                None if verb == b'U' => Op::Patch(unchanged),
-                _ => Op::Fetch,
+            let op = match (gone.is_none() && verb == b'U', unchanged.is_empty()) {
+                (true, true) => Op::Put,
+                (true, false) => Op::Patch(unchanged),
+                (false, true) => Op::Insert,
+                (false, false) => Op::Fetch,
             };
             self.recorder.add(*table, op, &Text { places, values });
         }
