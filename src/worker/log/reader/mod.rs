@@ -3,24 +3,26 @@
 //! Each of its transactions holds whole transactions of the source's, and the positions of the streams that it wrote
 //! to. If one of those has to leave half way, all is rolled back and the job ends. The next goes on without it.
 
+mod roster;
+mod upkeep;
+
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use inflow_engine::log::{Event, Head, Position, Tail};
-use inflow_engine::name::SourceTable;
 use inflow_engine::source::Source;
 use inflow_engine::{Code, Error, Result};
 use inflow_sources::Login;
 
-use super::member::{Leave, Member, Served};
-use crate::catalog::attempt::{Attempt, superseded};
-use crate::catalog::log::{self, Follower};
+use super::member::{Leave, Member};
+use crate::catalog::attempt::Attempt;
+use crate::catalog::log;
 use crate::catalog::stream::Entry;
 use crate::catalog::{source, stream};
 use crate::pg::shared::with_board;
 use crate::pg::{process, sql, transaction};
 use crate::settings;
-use crate::worker::{failpoint, job, sync};
+use crate::worker::{failpoint, sync};
 
 /// The bytes of memory that changes may take before they are written: `inflow.commit_size`, within these.
 const FOLDED: (usize, usize) = (64 << 10, 24 << 20);
@@ -149,144 +151,9 @@ impl Reader<'_> {
         self.measure()
     }
 
-    /// Has the source stop logging the tables of streams that are gone. If that fails, the next job tries.
-    fn unpublish(&mut self) -> Result<()> {
-        let objects = transaction::run(|| log::objects(self.entry))?;
-        let keep: Vec<SourceTable> = objects.iter().filter_map(|object| SourceTable::parse(object).ok()).collect();
-        if !keep.is_empty() {
-            drop(self.source.change_log()?.release(&self.entry.name, &keep));
-        }
-        Ok(())
-    }
-
     fn ask_head(&mut self, is_goal: bool) -> Result<u64> {
         (self.head, self.is_measured) = ((self.source.change_log()?.head(is_goal)?, Instant::now()), false);
         Ok(self.head.0.offset)
-    }
-
-    /// Brings the members and their jobs into line with the catalog. False if it is time to end.
-    fn review(&mut self) -> Result<bool> {
-        process::reload_settings();
-        let (followers, login) = transaction::run(|| {
-            Ok((log::followers(self.entry.id)?, source::login(&self.entry.object, self.entry.owner)?))
-        })?;
-        let is_wanted = followers.iter().any(|follower| follower.wants_reader || follower.is_expected);
-        if login != self.login || *self.is_idle.get_or_insert(!is_wanted) == is_wanted {
-            return Ok(false);
-        }
-        let may_follow = |it: &Follower| it.is_ready && !it.is_held && (it.is_willing || !it.parked.is_empty());
-        let by_stream: HashMap<i64, &Follower> = followers.iter().map(|follower| (follower.stream, follower)).collect();
-        for slot in &mut self.members {
-            slot.take_if(|member| {
-                by_stream.get(&member.id()).is_none_or(|it| !may_follow(it) || it.version != member.record.version)
-            });
-        }
-
-        let (present, mut located): (Vec<i64>, _) = (self.members().map(Member::id).collect(), HashMap::new());
-        for follower in followers.iter().filter(|it| !present.contains(&it.stream) && !it.is_held) {
-            let (id, version) = (follower.stream, &follower.version);
-            let is_shunned = follower.parked.is_empty() && self.shunned.get(&id) == Some(version);
-            let outcome = match &follower.position {
-                Some(position)
-                    if may_follow(follower) && !is_shunned && transaction::run(|| Ok(log::try_lock(id, version)))? =>
-                {
-                    let key = (position.log.clone(), position.offset, position.detail.clone());
-                    let from = located
-                        .entry(key)
-                        .or_insert_with(|| self.source.change_log()?.locate(&self.entry.name, position))
-                        .clone();
-                    from.map_err(Leave::Fail)
-                        .and_then(|from| Member::attach(follower, from, &self.entry.name, self.source))
-                }
-                _ if !follower.is_ready && !follower.parked.is_empty() => Err(Leave::Review),
-                _ => continue,
-            };
-            match outcome {
-                Ok(member) => {
-                    self.tail = None;
-                    self.members.push(Some(member));
-                }
-                Err(leave) => self.note(id, version, leave)?,
-            }
-        }
-
-        let mut goal = None;
-        for at in 0..self.members.len() {
-            let Some(member) = &self.members[at] else { continue };
-            let (known, mut jobs) = (member.jobs.clone(), Vec::new());
-            for &attempt in by_stream.get(&member.id()).map_or(&[][..], |follower| &follower.parked) {
-                let offset = match known.iter().find(|(other, _)| *other == attempt).map(|(_, offset)| *offset).or(goal)
-                {
-                    Some(offset) => offset,
-                    None => *goal.insert(self.ask_head(true)?),
-                };
-                jobs.push((attempt, offset));
-            }
-            self.members[at].iter_mut().for_each(|member| member.jobs.clone_from(&jobs));
-        }
-        Ok(true)
-    }
-
-    /// An error if the fault is the reader's own, or the connection's.
-    fn note(&mut self, stream: i64, version: &str, leave: Leave) -> Result<()> {
-        match leave {
-            Leave::Fail(error)
-                if error.code.class() == "08" || [Code::CANCELLED, superseded().code].contains(&error.code) =>
-            {
-                return Err(error);
-            }
-            Leave::Detach if self.is_idle != Some(true) => {}
-            _ => drop(self.shunned.insert(stream, version.into())),
-        }
-        self.leaving.push((stream, version.into(), leave));
-        Ok(())
-    }
-
-    /// Runs `work` on a member, if it still is one.
-    fn with<T>(
-        &mut self,
-        at: usize,
-        work: impl FnOnce(&mut Member, &mut dyn Source) -> Served<T>,
-    ) -> Result<Option<T>> {
-        let Some(member) = &mut self.members[at] else { return Ok(None) };
-        match work(member, self.source) {
-            Ok(value) => Ok(Some(value)),
-            Err(leave) => {
-                let (id, version, is_written) = (member.id(), member.record.version.clone(), member.is_written);
-                self.members[at] = None;
-                self.note(id, &version, leave)?;
-                if is_written { Err(rolled_back()) } else { Ok(None) }
-            }
-        }
-    }
-
-    fn dismiss(&mut self, at: usize, leave: Leave) -> Result<()> {
-        self.with(at, |_, _| Served::<()>::Err(leave)).map(drop)
-    }
-
-    /// Tells the streams that have left why. Gives whether there were any.
-    fn see_off(&mut self) -> Result<bool> {
-        let leaving = std::mem::take(&mut self.leaving);
-        for (id, version, leave) in &leaving {
-            let tell = || match leave {
-                Leave::Detach => Ok(()),
-                // It will meet the same thing again, unless it has been changed.
-                _ if !log::try_lock(*id, version) => {
-                    self.shunned.remove(id);
-                    Ok(())
-                }
-                Leave::Fail(error) => log::fail(*id, &job::with_hint(error.clone())),
-                _ => {
-                    log::hand_back(*id, matches!(leave, Leave::Reload));
-                    Ok(())
-                }
-            };
-            transaction::run(tell)?;
-        }
-        if !leaving.is_empty() {
-            with_board(|board| board.note_free(process::database(), process::now()));
-        }
-        Ok(!leaving.is_empty())
     }
 
     fn write_all(&mut self) -> Result<()> {
@@ -431,46 +298,5 @@ impl Reader<'_> {
             std::thread::sleep(Duration::from_millis(pause));
         }
         pending.into_iter().try_for_each(|at| self.dismiss(at, Leave::Detach))
-    }
-
-    /// Saves every position, and lets the source forget what no stream needs.
-    fn measure(&mut self) -> Result<()> {
-        self.commit(true)?;
-        self.is_measured = true;
-        if !inflow_sources::holds_log(&self.login.address) {
-            return Ok(());
-        }
-        let limit = self.login.options.slot.max_lag();
-        let needed = transaction::run(|| {
-            let mut needed = self.members().map(Member::offset).max();
-            for Follower { stream, position, is_running, .. } in log::followers(self.entry.id)? {
-                let offset = position.map_or(0, |position| position.offset);
-                let bytes = self.head.0.bytes_since(offset).unwrap_or(0);
-                let is_stalled = !is_running && self.members().all(|member| member.id() != stream);
-                // One whose job failed before it had a position needs nothing.
-                let (releases, bytes) = if offset == 0 { (true, 0) } else { (bytes > limit, bytes) };
-                let is_noted =
-                    is_stalled && log::note_stall(stream, bytes, stall_warning(bytes, limit).as_deref(), releases);
-                if !(is_noted && releases) {
-                    needed = needed.min(Some(offset));
-                }
-            }
-            Ok(needed)
-        })?;
-        self.tail.iter_mut().zip(needed).for_each(|(tail, offset)| tail.acknowledge(offset));
-        Ok(())
-    }
-}
-
-fn stall_warning(bytes: u64, limit: u64) -> Option<String> {
-    let megabytes = bytes >> 20;
-    match bytes {
-        _ if bytes > limit => Some(format!(
-            "it held {megabytes} MB of the source's log back, and has been released; it needs a full load"
-        )),
-        _ if bytes > limit / 2 => Some(format!(
-            "it is not running, and holds {megabytes} MB of the source's log back; past max_slot_lag it will need a full load"
-        )),
-        _ => None,
     }
 }
