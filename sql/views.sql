@@ -110,6 +110,8 @@ SELECT s.class,
        nullif(concat_ws(E'\n',
            (SELECT string_agg(line, E'\n') FROM jsonb_array_elements_text(s.notes || t.warnings) line),
            p.warning,
+           (SELECT 'the reader of its log cannot run: ' || inflow._shown(r.last_error, r.last_error_code, s.is_own)
+            FROM inflow._states r WHERE r.stream = p.reader AND t.last_error IS NULL),
            CASE WHEN NOT s.is_activated
                 THEN 'this database was restored or copied, so it waits for inflow.resume()' END,
            CASE WHEN coalesce(s.next_run, s.next_verify) IS NOT NULL AND NOT (SELECT inflow._is_preloaded())

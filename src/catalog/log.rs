@@ -22,11 +22,12 @@ pub struct Standing {
     pub reader: Option<String>,
     pub has_position: bool,
     pub membership: String,
+    pub warning: Option<String>,
 }
 
 pub fn standing(stream: i64) -> Result<Option<Standing>> {
     super::row(
-        "SELECT (SELECT name FROM inflow._streams WHERE id = reader) AS reader, position IS NOT NULL AS has_position, membership
+        "SELECT (SELECT name FROM inflow._streams WHERE id = reader) AS reader, position IS NOT NULL AS has_position, membership, warning
          FROM inflow._positions WHERE stream = $1::bigint",
         &[&stream],
     )
@@ -62,9 +63,27 @@ pub fn set_position(stream: i64, position: &Position, membership: &str) {
     );
 }
 
-/// False if it was in no log.
+/// False if it was in no log. Its reader runs soon, to have its table published no longer.
 pub fn leave(stream: i64) -> bool {
-    super::execute("DELETE FROM inflow._positions WHERE stream = $1::bigint", &[&stream]) > 0
+    super::execute(
+        "WITH gone AS (DELETE FROM inflow._positions WHERE stream = $1::bigint RETURNING reader),
+              due AS (UPDATE inflow._streams SET next_run = now()
+                      WHERE id = (SELECT id FROM inflow._streams WHERE id = (TABLE gone) AND next_run > now() FOR NO KEY UPDATE SKIP LOCKED))
+         SELECT FROM gone",
+        &[&stream],
+    ) > 0
+}
+
+/// Releases a reader's streams, and forgets it with all that it has at its source.
+pub fn disown(reader: i64, warning: &str) {
+    super::execute("SELECT FROM inflow._streams WHERE id = $1::bigint FOR UPDATE", &[&reader]);
+    super::execute("UPDATE inflow._positions SET warning = $2 WHERE reader = $1::bigint", &[&reader, &warning]);
+    stream::delete(reader);
+}
+
+pub fn clear_error(reader: i64) {
+    let clear = "UPDATE inflow._states SET last_error = NULL, last_error_code = NULL, hint = NULL WHERE stream = $1::bigint AND last_error IS NOT NULL";
+    super::execute(clear, &[&reader]);
 }
 
 /// Has a stream's parked jobs look at it again.
@@ -201,12 +220,7 @@ pub fn fail(stream: i64, error: &Error) -> Result<()> {
 
 /// A reader's job leaves no trace, but its fault is that of every stream that waited for it.
 pub(super) fn end_reader(job: i64, reader: i64, error: Option<&Error>) -> Result<()> {
-    super::execute(
-        "WITH ended AS (DELETE FROM inflow._jobs WHERE id = $1::bigint)
-         UPDATE inflow._streams SET next_run = now() + interval '5 minutes'
-         WHERE id = (SELECT id FROM inflow._streams WHERE id = $2::bigint AND next_run < now() FOR NO KEY UPDATE SKIP LOCKED)",
-        &[&job, &reader],
-    );
+    super::execute("DELETE FROM inflow._jobs WHERE id = $1::bigint", &[&job]);
     let Some(error) = error else { return Ok(()) };
     followers(reader)?
         .iter()
@@ -225,7 +239,7 @@ pub fn note_stall(stream: i64, bytes: u64, warning: Option<&str>, releases: bool
 /// The objects of all the streams that a reader serves or soon will.
 pub fn objects(reader: &Entry) -> Result<Vec<String>> {
     super::column(
-        "SELECT object FROM inflow._streams WHERE source = $1 AND owner = $2::oid AND definition ->> 'mode' = 'log'",
+        "SELECT object FROM inflow._streams WHERE source = $1 AND owner = $2::oid AND definition ->> 'mode' = 'log' ORDER BY id",
         &[&reader.object, &reader.owner],
     )
 }

@@ -35,16 +35,20 @@ pub fn commit_lazily() {
 pub fn recover<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch(work);
     if outcome.is_err() {
-        // SAFETY: this is the recovery that a backend's main loop does. It works in any state.
-        unsafe {
-            pg_sys::InterruptHoldoffCount += 1;
-            pg_sys::LockErrorCleanup();
-            pg_sys::LWLockReleaseAll();
-            pg_sys::AbortOutOfAnyTransaction();
-            pg_sys::InterruptHoldoffCount -= 1;
-        }
+        abort();
     }
     outcome
+}
+
+pub fn abort() {
+    // SAFETY: this is the recovery that a backend's main loop does. It works in any state.
+    unsafe {
+        pg_sys::InterruptHoldoffCount += 1;
+        pg_sys::LockErrorCleanup();
+        pg_sys::LWLockReleaseAll();
+        pg_sys::AbortOutOfAnyTransaction();
+        pg_sys::InterruptHoldoffCount -= 1;
+    }
 }
 
 /// Runs `work` in a transaction of its own.

@@ -263,3 +263,9 @@ pub fn has_unhashed(target: &TableName, own: &inflow_engine::plan::Own, column: 
         &format!("{scope} AND t.{column}::pg_catalog.text OPERATOR(pg_catalog.!~) '^[0-9a-f]{{{digits}}}$'"),
     )
 }
+
+/// Foreign keys and unique constraints that can be deferred are such triggers too.
+pub fn has_deferrable_triggers(table: u32) -> Result<bool> {
+    let any = "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable AND tgrelid IN (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid)))";
+    with_system_path(|| sql::value(any, &[&table]))
+}

@@ -24,8 +24,8 @@ pub use self::apply::Lacking;
 pub use self::compare::{Differences, Kind};
 pub use self::history::catch_up;
 pub use self::inspect::{
-    check_can_create, check_key_type, check_scope, find_custom_types, greatest, has_unhashed, look, look_at_history,
-    oid,
+    check_can_create, check_key_type, check_scope, find_custom_types, greatest, has_deferrable_triggers, has_unhashed,
+    look, look_at_history, oid,
 };
 pub use self::removal::Removal;
 pub use self::writer::Writer;

@@ -20,7 +20,7 @@ use crate::catalog::stream::{self, Record};
 use crate::pg::{binary, error, role, transaction};
 use crate::worker::prepare::Narrow;
 use crate::worker::sync::{self, Run, Work};
-use crate::{catalog, derive};
+use crate::{catalog, derive, target};
 
 /// Why a stream is served no longer. It keeps the position that it last committed.
 #[derive(Clone, Debug)]
@@ -106,7 +106,10 @@ impl Member {
         self.wanted.from.offset
     }
 
-    pub fn check_shape(&self, source: &mut dyn Source) -> Served<()> {
+    pub fn check_shape(&self, reader: &str, source: &mut dyn Source) -> Served<()> {
+        if source.change_log()?.membership(reader, &self.wanted.table)? != self.wanted.membership {
+            return Err(Leave::Reload);
+        }
         let now = describe(source, &self.stream)?;
         self.stream.definition.check_key(&self.stream.options, &now, &self.stream.object)?;
         if now.columns == self.description.columns { Ok(()) } else { Err(Leave::Detach) }
@@ -161,6 +164,11 @@ impl Member {
         self.record.state.has_rows = has_rows;
         self.counts += counts;
         Ok(())
+    }
+
+    /// Whether its target has checks that may wait for the commit.
+    pub fn defers(&self) -> Result<bool> {
+        self.plans.upsert.table.map_or(Ok(false), target::has_deferrable_triggers)
     }
 
     pub fn has_job_due(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::catalog::attempt::{Attempt, Checkpoint, Counts};
 use crate::catalog::job::Job;
 use crate::catalog::log::{self, Standing};
 use crate::catalog::stream::Record;
-use crate::pg::transaction;
+use crate::pg::{sql, transaction};
 
 /// Any job of a stream in mode log.
 pub(super) fn run(
@@ -34,6 +34,7 @@ pub(super) fn run(
         record.version = transaction::run(|| attempt.hold_stream(&record))?;
         return sync::run(attempt, job, &record, stream, login, source);
     }
+    transaction::run(|| leave_to_the_original(login))?;
     let (table, survey) = (SourceTable::parse(&record.entry.object)?, Survey::take(source, stream, None)?);
     let work = Work::Sync { job: attempt.job, full_load: job.full_load && !job.prepared };
     let (plan, standing) =
@@ -41,18 +42,20 @@ pub(super) fn run(
     let is_resumed = plan.state.load.as_ref().is_some_and(|load| load.after.is_some());
     let keeps_position = match standing {
         _ if plan.reads && !is_resumed => false,
-        Some(Standing { reader: Some(reader), has_position: true, membership }) => {
+        Some(Standing { reader: Some(reader), has_position: true, membership, .. }) => {
             source.change_log()?.membership(&reader, &table)? == membership
         }
-        Some(Standing { reader: None, .. }) if !plan.reads => {
-            return Err(lost(
-                "the stream held more of the source's log back than max_slot_lag allows, and has been released",
-            ));
+        Some(Standing { reader: None, warning, .. }) if !plan.reads => {
+            return Err(lost(format!("the stream has no place in the source's log: {}", warning.unwrap_or_default())));
         }
         _ => false,
     };
 
     transaction::begin();
+    // So that it is this job which waits for a lock on the target, and not the reader with all its streams.
+    if plan.table.is_some() {
+        sql::execute(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", record.definition.target.sql()), &[]);
+    }
     // Then the reader need not be disturbed.
     if keeps_position
         && is_settled(&plan, &record)
@@ -72,6 +75,19 @@ pub(super) fn run(
         join(attempt, &mut record, &table, login, source)?;
     }
     sync::run(attempt, job, &record, stream, login, source)
+}
+
+/// In a database that was restored or copied, a slot and a publication may still be serving the original.
+fn leave_to_the_original(login: &Login) -> Result<()> {
+    for reader in log::readers(Some(&login.name))?.into_iter().filter(|reader| !reader.is_here) {
+        if let Some(advice) = inflow_sources::release_advice(login, &reader.name) {
+            let warning = format!(
+                "this database is a copy, and its slot is the original's; if that is gone, run at the source: {advice}"
+            );
+            log::disown(reader.id, &warning);
+        }
+    }
+    Ok(())
 }
 
 fn is_settled(plan: &Plan, record: &Record) -> bool {

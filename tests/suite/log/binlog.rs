@@ -46,6 +46,8 @@ on_both! {
         hub.source.run("CREATE TABLE other (id int)");
         hub.source.another().run("SET binlog_format = STATEMENT; INSERT INTO other SELECT id FROM t");
         assert_eq!(hub.sync(), [0; 4]);
+        hub.source.another().run("SET binlog_format = STATEMENT; CREATE TEMPORARY TABLE t (id int); TRUNCATE t");
+        assert_eq!(hub.sync()[1..], [0; 3]);
         for (setting, cause) in [("binlog_format = STATEMENT", "as a statement"), ("binlog_row_image = MINIMAL", "a part of its row")] {
             hub.source.another().run(&format!("SET {setting}; UPDATE t SET v = concat(v, '!')"));
             assert_stops(hub, "22I02", cause);

@@ -51,6 +51,21 @@ on_kinds! { [mariadb, mysql, microsoft, postgresql]
 }
 
 on_kinds! { [mariadb, mysql, postgresql]
+    fn a_deferred_failure_or_a_lock_on_one_target_stops_no_other(hub) {
+        follow(hub, 3, CONTINUOUS);
+        ["checked", "locked"].into_iter().for_each(|target| _ = hub.add(&format!("'t', '{target}', 'log'{CONTINUOUS}")));
+        hub.sync();
+        hub.run("ALTER TABLE checked ADD UNIQUE (v) DEFERRABLE INITIALLY DEFERRED");
+        let mut holder = hub.connect();
+        holder.run("BEGIN; LOCK locked IN SHARE MODE");
+        hub.source.run("UPDATE t SET v = 'same'");
+        hub.until("(SELECT bool_and(v = 'same') FROM src.t)");
+        hub.until("(SELECT last_error ~ 'duplicate' FROM inflow.status WHERE stream = 'public.checked')");
+        assert_eq!(hub.one("SELECT count(*) FROM inflow.jobs WHERE stream = 'src.t' AND error IS NOT NULL"), "0");
+        drop(holder);
+        hub.until("(SELECT bool_and(v = 'same') FROM locked)");
+    }
+
     fn a_cut_connection_is_made_again(hub) {
         let proxy = hub.through_proxy();
         follow(hub, 3000, CONTINUOUS);

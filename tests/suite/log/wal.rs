@@ -66,8 +66,9 @@ on_kinds! { [postgresql]
 
     fn a_table_is_not_published_if_that_would_break_its_writes_or_lose_its_changes(hub) {
         hub.source.run("CREATE TABLE t (id int NOT NULL UNIQUE, v text); CREATE UNLOGGED TABLE u (id int PRIMARY KEY);
+            CREATE TABLE p (id int NOT NULL UNIQUE) PARTITION BY HASH (id);
             CREATE TABLE d (id int PRIMARY KEY DEFERRABLE); CREATE TABLE g (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED)");
-        for (table, cause) in [("u", "not logged"), ("d", "deferrable"), ("g", "generated column")] {
+        for (table, cause) in [("u", "not logged"), ("p", "partitioned"), ("d", "deferrable"), ("g", "generated column")] {
             hub.add_fails(&format!("'{table}', mode => 'log'")).is("0A000", cause);
         }
         let failure = hub.add_fails(LOGGED);
@@ -113,9 +114,9 @@ on_kinds! { [postgresql]
         hub.source.run("CREATE TABLE other (id int PRIMARY KEY)");
         hub.add("'other', mode => 'log'");
         hub.sync();
+        hub.source.run("CREATE TABLE heir () INHERITS (other)");
         hub.run("SELECT inflow.drop_stream('src.other')");
-        tend(hub);
-        assert_eq!(one(&mut hub.source, "SELECT tablename FROM pg_publication_tables"), "t");
+        await_source(&mut hub.source, "array_agg(tablename) = '{t}' FROM pg_publication_tables");
         let nothing = format!("NOT EXISTS (SELECT FROM {SLOT}) AND NOT EXISTS (SELECT FROM pg_publication)");
         hub.run("SELECT inflow.drop_stream('*', drop_target => true)");
         assert!(hub.notices().contains("pg_drop_replication_slot"));
@@ -127,11 +128,51 @@ on_kinds! { [postgresql]
         assert_eq!(one(&mut hub.source, &format!("SELECT {nothing}")), "t");
     }
 
+    fn ddl_that_changes_rows_with_nothing_in_the_log_has_them_compared(hub) {
+        hub.source.run("CREATE TABLE t (id int PRIMARY KEY, a int, b int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 2, 3)");
+        hub.add(LOGGED);
+        hub.sync();
+        for change in [
+            "ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME c TO b",
+            "ALTER TABLE t ALTER a TYPE bigint USING a * 1000",
+            "ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1, 0, 0); DELETE FROM t WHERE a = 0; ALTER TABLE t ADD PRIMARY KEY (id)",
+        ] {
+            hub.source.run(change);
+            hub.sync();
+            hub.assert_in_step("id, a, b");
+        }
+    }
+
+    fn a_copy_of_the_database_leaves_the_slot_to_the_original(hub) {
+        follow(hub, 3, "");
+        let (name, server) = (unique("copy"), hub.server.clone());
+        hub.client = Client::connect(&server, "postgres", "postgres");
+        let original = hub.database.clone();
+        hub.run(&format!("CREATE DATABASE {name} TEMPLATE {original}"));
+        hub.reconnect();
+        let mut copy = Client::connect(&server, &name, "postgres");
+        copy.run("SELECT inflow.resume('*')");
+        copy.sync_fails().is("55I01", "is a copy");
+        copy.run("CALL inflow.sync(full_load => true)");
+        hub.source.run("DELETE FROM t WHERE id = 1");
+        assert_eq!(copy.sync(), [1, 0, 0, 1]);
+        copy.run("SELECT inflow.drop_source('src', cascade => true)");
+        assert_eq!(hub.sync(), [1, 0, 0, 1]);
+        hub.run(&format!("DROP DATABASE {name} WITH (FORCE)"));
+    }
+
+    fn a_reader_that_cannot_run_is_warned_of(hub) {
+        follow(hub, 1, "");
+        hub.run(r#"SELECT inflow.alter_source('src', password => 'wrong', options => '{"check": false}')"#);
+        tend(hub);
+        assert!(hub.status("warning").contains("the reader of its log cannot run"));
+    }
+
     fn an_ordinary_user_can_follow_what_a_dba_has_made(hub) {
         hub.source.fill(3);
         let (role, mut url) = (unique("reader"), hub.source.url.clone());
         hub.source.run(&format!("CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; GRANT SELECT ON t TO {role}"));
-        url.set_username(&role).unwrap();
+        url.set_username(&role).and(url.set_password(Some(PASSWORD))).unwrap();
         hub.run(&format!("SELECT inflow.alter_source('src', '{url}')"));
         hub.add_fails(LOGGED).is("55000", "the right REPLICATION").is("55000", "to own t");
         assert!(hub.lines("SELECT detail FROM inflow.test_source('src')").concat().contains("max_slot_wal_keep_size is unlimited"));

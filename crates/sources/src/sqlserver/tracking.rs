@@ -140,11 +140,12 @@ impl SqlServer {
                         .read_changes(table, wanted, at.offset.max(wanted.from.offset), &mut recorder, outlet)
                         .await
                     {
-                        Err(error) if error.code == Code::LOG_LOST => recorder.tell(table, Event::Stop(table, error)),
+                        Err(error) if error.code.class() != "08" => recorder.tell(table, Event::Stop(table, error)),
                         outcome => outcome?,
                     }
                 }
             }
+            outlet.pass(&mut recorder).await;
             self.batch("COMMIT").await?;
             at = now;
             recorder.commit(at.clone());

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use inflow_engine::log::{Event, Head, Position, Tail};
+use inflow_engine::name::SourceTable;
 use inflow_engine::source::Source;
 use inflow_engine::{Code, Error, Result};
 use inflow_sources::Login;
@@ -20,7 +21,7 @@ use crate::catalog::log;
 use crate::catalog::stream::Entry;
 use crate::catalog::{source, stream};
 use crate::pg::shared::with_board;
-use crate::pg::{process, sql, transaction};
+use crate::pg::{error, process, sql, transaction};
 use crate::settings;
 use crate::worker::{failpoint, sync};
 
@@ -63,6 +64,7 @@ pub(in crate::worker) fn read(attempt: Attempt, entry: &Entry) -> Result<()> {
         is_measured: false,
         is_idle: None,
         shunned: HashMap::new(),
+        published: Vec::new(),
         leaving: Vec::new(),
     };
     let outcome = transaction::recover(|| reader.serve());
@@ -95,14 +97,10 @@ struct Reader<'a> {
     is_idle: Option<bool>,
     /// The streams that need a job of their own before they come back, with their versions.
     shunned: HashMap<i64, String>,
+    /// The tables that the source was last left publishing.
+    published: Vec<SourceTable>,
     /// Those that have left, and have not been told.
     leaving: Vec<(i64, String, Leave)>,
-}
-
-fn begin() {
-    if !transaction::is_open() {
-        transaction::begin();
-    }
 }
 
 impl Reader<'_> {
@@ -110,12 +108,25 @@ impl Reader<'_> {
         self.members.iter().flatten()
     }
 
+    fn begin(&self) {
+        if !transaction::is_open() {
+            transaction::begin();
+            // All wait while one does.
+            if self.members().count() > 1 && settings::lock_timeout() > Duration::from_secs(1) {
+                sql::execute("SET LOCAL lock_timeout = '1s'", &[]);
+            }
+        }
+    }
+
     fn has_caught_up(&self) -> bool {
         self.members().all(|member| member.offset() >= self.head.0.offset)
     }
 
     fn serve(&mut self) -> Result<()> {
-        self.unpublish()?;
+        transaction::run(|| {
+            log::clear_error(self.entry.id);
+            Ok(())
+        })?;
         let (begun, mut reviewed) = (Instant::now(), None::<(Instant, u64)>);
         loop {
             let endings = with_board(|board| board.endings);
@@ -159,7 +170,7 @@ impl Reader<'_> {
     fn write_all(&mut self) -> Result<()> {
         for at in 0..self.members.len() {
             if self.members[at].as_ref().is_some_and(|member| member.fold.read.0 > 0) {
-                begin();
+                self.begin();
                 self.with(at, Member::write)?;
             }
         }
@@ -178,6 +189,7 @@ impl Reader<'_> {
             };
             (self.tail, self.at) = (Some(self.source.change_log()?.follow(&self.entry.name, &from, tables)?), None);
         }
+        let entry = self.entry;
         let (begun, mut wait, mut is_whole, mut folded) = (Instant::now(), PATIENCE, true, 0);
         while let Some(tail) = &mut self.tail {
             let event = match tail.next(wait)? {
@@ -201,11 +213,11 @@ impl Reader<'_> {
                     failpoint::pass("mid_log");
                 }
                 Event::Truncate(at) => {
-                    begin();
+                    self.begin();
                     folded -= self.members[at].as_ref().map_or(0, |member| member.fold.bytes);
                     self.with(at, Member::truncate)?;
                 }
-                Event::Reshaped(at) => _ = self.with(at, |member, source| member.check_shape(source))?,
+                Event::Reshaped(at) => _ = self.with(at, |member, source| member.check_shape(&entry.name, source))?,
                 Event::Reload(at) => self.dismiss(at, Leave::Reload)?,
                 Event::Stop(at, error) => self.dismiss(at, Leave::Fail(error))?,
             }
@@ -235,7 +247,7 @@ impl Reader<'_> {
             let Some(member) = &self.members[at] else { continue };
             let is_due = member.has_job_due();
             if is_due || member.is_written || measures {
-                begin();
+                self.begin();
                 saved.push(at);
             }
             if is_due {
@@ -245,6 +257,7 @@ impl Reader<'_> {
         if !transaction::is_open() {
             return Ok(false);
         }
+        self.check_deferred()?;
         self.save(saved, measures)?;
         for (at, jobs, mut counts) in ended.iter().cloned() {
             let Some(member) = &mut self.members[at] else { continue };
@@ -272,6 +285,18 @@ impl Reader<'_> {
             with_board(|board| board.note_free(process::database(), process::now()));
         }
         Ok(!ended.is_empty())
+    }
+
+    /// At the commit a failure would be nobody's. Here it is that of the streams whose targets have such checks.
+    fn check_deferred(&mut self) -> Result<()> {
+        let Err(error) = error::catch(|| Ok(sql::execute("SET CONSTRAINTS ALL IMMEDIATE", &[]))) else { return Ok(()) };
+        let written: Vec<Member> = self.members.drain(..).flatten().filter(|member| member.is_written).collect();
+        transaction::abort();
+        let defers: Vec<bool> = transaction::run(|| written.iter().map(Member::defers).collect())?;
+        for (member, _) in written.iter().zip(&defers).filter(|(_, defers)| **defers) {
+            self.note(member.id(), &member.record.version, Leave::Fail(error.clone()))?;
+        }
+        Err(if defers.contains(&true) { rolled_back() } else { error })
     }
 
     /// A stream's row is locked for moments by its own jobs, and for as long as they like by users. Only the former are waited for.

@@ -8,7 +8,7 @@ use inflow_engine::{Code, Result};
 use super::{Reader, rolled_back};
 use crate::catalog::attempt::superseded;
 use crate::catalog::log::{self, Follower};
-use crate::catalog::source;
+use crate::catalog::{queue, source};
 use crate::pg::shared::with_board;
 use crate::pg::{process, transaction};
 use crate::worker::job;
@@ -21,6 +21,7 @@ impl Reader<'_> {
         let (followers, login) = transaction::run(|| {
             Ok((log::followers(self.entry.id)?, source::login(&self.entry.object, self.entry.owner)?))
         })?;
+        transaction::run(|| queue::owner_problem(self.entry.owner))?.map_or(Ok(()), Err)?;
         let is_wanted = followers.iter().any(|follower| follower.wants_reader || follower.is_expected);
         if login != self.login || *self.is_idle.get_or_insert(!is_wanted) == is_wanted {
             return Ok(false);
@@ -79,7 +80,7 @@ impl Reader<'_> {
     }
 
     /// An error if the fault is the reader's own, or the connection's.
-    fn note(&mut self, stream: i64, version: &str, leave: Leave) -> Result<()> {
+    pub(super) fn note(&mut self, stream: i64, version: &str, leave: Leave) -> Result<()> {
         match leave {
             Leave::Fail(error)
                 if error.code.class() == "08" || [Code::CANCELLED, superseded().code].contains(&error.code) =>

@@ -9,12 +9,15 @@ use crate::pg::transaction;
 use crate::worker::log::member::Member;
 
 impl Reader<'_> {
-    /// Has the source stop logging the tables of streams that are gone. If that fails, the next job tries.
-    pub(super) fn unpublish(&mut self) -> Result<()> {
+    /// Has the source stop logging the tables of streams that are gone. If that fails, the next round tries.
+    fn unpublish(&mut self) -> Result<()> {
         let objects = transaction::run(|| log::objects(self.entry))?;
         let keep: Vec<SourceTable> = objects.iter().filter_map(|object| SourceTable::parse(object).ok()).collect();
-        if !keep.is_empty() {
-            drop(self.source.change_log()?.release(&self.entry.name, &keep));
+        if !keep.is_empty()
+            && keep != self.published
+            && self.source.change_log()?.release(&self.entry.name, &keep).is_ok()
+        {
+            self.published = keep;
         }
         Ok(())
     }
@@ -26,6 +29,7 @@ impl Reader<'_> {
         if !inflow_sources::holds_log(&self.login.address) {
             return Ok(());
         }
+        self.unpublish()?;
         let limit = self.login.options.slot.max_lag();
         let needed = transaction::run(|| {
             let mut needed = self.members().map(Member::offset).max();

@@ -33,6 +33,8 @@ const ROWLESS: [u8; 16] = [3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161
 
 /// It was made for this connection, and is in no file.
 const ARTIFICIAL: u16 = 0x20;
+/// It may be of a temporary table, which hides any other of its name.
+const THREAD_SPECIFIC: u16 = 0x04;
 const IGNORABLE: u16 = 0x80;
 
 /// The most bytes of prepared XA transactions that are kept. The others are read again when they commit.
@@ -271,9 +273,9 @@ impl<'a> Reader<'a> {
                 if sql.starts_with("ROLLBACK TO") {
                     self.tables.end(true);
                 }
-                statement::read(&sql, &schema)
-                    .into_iter()
-                    .for_each(|(effect, names)| self.tables.affect(effect, &names));
+                if let Some((effect, names)) = statement::read(&sql, &schema) {
+                    self.tables.affect(effect, &names, header.flags_raw() & THREAD_SPECIFIC != 0);
+                }
             }),
             _ => (ROWLESS.contains(&kind) || header.flags_raw() & IGNORABLE != 0).then_some(()),
         };

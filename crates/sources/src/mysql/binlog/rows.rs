@@ -107,7 +107,7 @@ impl<'a> Tables<'a> {
         }
     }
 
-    pub(super) fn affect(&mut self, effect: Effect, names: &[Name]) {
+    pub(super) fn affect(&mut self, effect: Effect, names: &[Name], may_be_temporary: bool) {
         // A statement is in its client's character set, in which a name may not be what it seems.
         let mut affected: Vec<(usize, bool)> = Vec::new();
         for (schema, name) in names {
@@ -127,7 +127,7 @@ impl<'a> Tables<'a> {
         for (at, is_unsure) in affected {
             let event = match effect {
                 Effect::Reshapes => Event::Reshaped(at),
-                Effect::Truncates if !is_unsure => Event::Truncate(at),
+                Effect::Truncates if !is_unsure && !may_be_temporary => Event::Truncate(at),
                 Effect::Truncates | Effect::Rebuilds => Event::Reload(at),
                 Effect::Writes => Event::Stop(
                     at,

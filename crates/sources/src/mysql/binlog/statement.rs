@@ -17,8 +17,10 @@ pub(super) enum Effect {
 /// A table's schema and name. Without a name, all of that schema's.
 pub(super) type Name = (String, Option<String>);
 
-/// In an ALTER TABLE, these can change rows.
-const RISKY: [&str; 12] = [
+/// In an ALTER TABLE, these can change rows, or let two have one key.
+const RISKY: [&str; 14] = [
+    "PRIMARY",
+    "`PRIMARY`",
     "MODIFY",
     "CHANGE",
     "RENAME",
@@ -33,7 +35,7 @@ const RISKY: [&str; 12] = [
     "ENGINE",
 ];
 /// Dropping these cannot.
-const ROWLESS: [&str; 7] = ["INDEX", "KEY", "FOREIGN", "CONSTRAINT", "CHECK", "DEFAULT", "PRIMARY"];
+const ROWLESS: [&str; 6] = ["INDEX", "KEY", "FOREIGN", "CONSTRAINT", "CHECK", "DEFAULT"];
 
 /// Without comments, but with the code in those that the server runs.
 fn words(sql: &str) -> Vec<&str> {
@@ -89,6 +91,7 @@ pub(super) fn read(sql: &str, schema: &str) -> Option<(Effect, Vec<Name>)> {
         "LOAD" | "WITH" => (Effect::Writes, names(rest, schema)),
         "TRUNCATE" => (Effect::Truncates, first(&rest[usize::from(is_among(rest.first()?, &["TABLE"]))..])),
         "CREATE" | "DROP" if find(&head[..head.len().min(3)], &["TEMPORARY"]).is_some() => return None,
+        "DROP" if find(head, &["`PRIMARY`"]).is_some() => (Effect::Rebuilds, names(rest, schema)),
         "CREATE" | "DROP" if after_table.is_none() => {
             let at = find(head, &["DATABASE", "SCHEMA"])
                 .filter(|_| is_among(verb, &["DROP"]) || is_among(rest[0], &["OR"]))?;
@@ -141,6 +144,8 @@ mod tests {
             ("CREATE OR REPLACE TABLE t (id int)", Some(Rebuilds)),
             ("CREATE TABLE IF NOT EXISTS t (id int)", None),
             ("CREATE TABLE copy LIKE t", None),
+            ("ALTER TABLE db.t DROP PRIMARY KEY", Some(Rebuilds)),
+            ("DROP INDEX `PRIMARY` ON t", Some(Rebuilds)),
             ("CREATE INDEX i ON t (c)", None),
             ("INSERT IGNORE INTO db.t VALUES (1)", Some(Writes)),
             ("REPLACE INTO sums (n) SELECT count(*) FROM t", None),

@@ -183,7 +183,8 @@ impl Decoder<'_> {
     }
 
     fn relation(&mut self, mut rest: &[u8]) -> Option<()> {
-        let (id, shape) = (rest.try_get_u32().ok()?, rest.to_vec());
+        // It is sent again after any DDL, some of which it does not show.
+        let (id, shape) = (rest.try_get_u32().ok()?, [&self.recorder.offset.to_ne_bytes(), rest].concat());
         let name = [string(&mut rest)?, string(&mut rest)?];
         rest.try_get_u8().ok()?;
         let mut columns = Vec::new();

@@ -102,8 +102,8 @@ impl Remote {
             let table = Sql::table_name(table);
             let sql = match self.published(name).await? {
                 Some(tables) if has_it(&tables) => break,
-                Some(_) => format!("ALTER PUBLICATION {} ADD TABLE {table}", quote(name)),
-                None => format!("CREATE PUBLICATION {} FOR TABLE {table}{options}", quote(name)),
+                Some(_) => format!("ALTER PUBLICATION {} ADD TABLE ONLY {table}", quote(name)),
+                None => format!("CREATE PUBLICATION {} FOR TABLE ONLY {table}{options}", quote(name)),
             };
             match self.change(&format!("SET LOCAL lock_timeout = '10s'; {sql}")).await {
                 Err(error) if !is_last && [Code::SYNTAX, Code::SOURCE_ERROR].contains(&error.code) => {}
@@ -186,9 +186,12 @@ impl LogDriver for Remote {
 
     async fn membership(&mut self, reader: &str, table: &SourceTable) -> Result<String> {
         // It begins with the table's OID. If our own publication lacks the table, it is never the same twice.
+        // The rest changes with DDL that can rewrite values, or have rows share a key, with nothing in the log.
         let sql = format!(
             "SELECT to_json(concat_ws(' ', c.oid, p.oid, coalesce((SELECT oid::text FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid),
-                                                                  CASE WHEN $3 = $4 THEN clock_timestamp()::text END)))
+                                                                  CASE WHEN $3 = $4 THEN clock_timestamp()::text END), md5(concat(
+                 p.xmin, c.relrowsecurity, ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'u') ORDER BY 1),
+                 ARRAY(SELECT (attnum, attname, atttypid) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)))))
              FROM (SELECT) one LEFT JOIN ({TABLE}) ON true LEFT JOIN pg_publication p ON p.pubname = $3::name"
         );
         let ([schema, name], publication) = (names(table), publication(self.login(), reader).to_owned());
@@ -258,7 +261,7 @@ impl LogDriver for Remote {
         let Some(mut tables) = self.published(reader).await? else { return Ok(()) };
         tables.retain(|other| keep.iter().all(|table| *other != names(table)));
         let tables: Vec<String> =
-            tables.iter().map(|[schema, name]| format!("{}.{}", quote(schema), quote(name))).collect();
+            tables.iter().map(|[schema, name]| format!("ONLY {}.{}", quote(schema), quote(name))).collect();
         let sql = match tables.is_empty() {
             _ if keep.is_empty() => format!("DROP PUBLICATION IF EXISTS {}", quote(reader)),
             true => return Ok(()),

@@ -122,6 +122,7 @@ struct Table {
     kind: char,
     is_logged: bool,
     is_owned: bool,
+    has_primary_key: bool,
     has_row_security: bool,
     /// A unique index within the key is checked at once, and not at the commit.
     is_immediate: bool,
@@ -139,6 +140,7 @@ pub(super) async fn check(source: &mut Remote, Candidate { table, columns, key }
              'is_logged', ({TREE} SELECT bool_and(relpersistence = 'p' AND relkind <> 'f') FROM tree JOIN pg_class USING (oid)),
              'is_immediate', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND indimmediate AND indpred IS NULL AND indexprs IS NULL AND $3::jsonb ?& ARRAY(
                  SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey[0:indnkeyatts - 1]))),
+             'has_primary_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
              'generated', ARRAY(SELECT attname FROM pg_attribute a WHERE attrelid = c.oid AND to_jsonb(a) ->> 'attgenerated' <> ''),
              'unidentified', ARRAY({TREE} SELECT part.oid::regclass FROM tree JOIN pg_class part USING (oid)
                  WHERE part.relreplident <> 'f' AND NOT EXISTS (
@@ -168,6 +170,11 @@ pub(super) async fn check(source: &mut Remote, Candidate { table, columns, key }
         return refuse(
             "it is partitioned, and the source is older than version 13",
             "Follow its partitions, or use another mode.",
+        );
+    } else if found.kind == 'p' && !found.has_primary_key {
+        return refuse(
+            "it is partitioned and has no primary key, so a new partition would refuse updates once published",
+            "Give it one, or use another mode.",
         );
     } else if !found.is_immediate {
         return refuse(
