@@ -29,8 +29,11 @@ for round in $(seq "$rounds"); do
         if [ $size = large ]; then my_logged <bench/change.mariadb.sql; else my_logged -e "CALL bench.small_changes()"; fi
         second -c "SET synchronous_commit = off" -c "CALL ${size}_changes()" -c CHECKPOINT
         for source in binlog wal; do
+            # The part before this one has deleted a few of the rows that are copied.
+            new=100000
+            [ $source$size != binloglarge ] || new=$(my -e "SELECT count(*) FROM bench.orders WHERE id <= 100000")
             timed "${source}_$size" "CALL inflow.sync('$source.orders')"
-            wrote 100000 100000 0
+            wrote "$new" 100000 0
         done
         timed "core_$size" "BEGIN; ALTER SUBSCRIPTION core ENABLE; COMMIT; $(await "EXISTS (SELECT FROM orders WHERE id = $(second -c "SELECT max(id) FROM orders"))")"
         quietly "ALTER SUBSCRIPTION core DISABLE"
