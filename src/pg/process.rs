@@ -148,6 +148,15 @@ pub fn set(name: &CStr, value: &str) {
     };
 }
 
+/// Hands freed memory back to the system. glibc would keep it for the thread that used it, and a later job has other threads.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Waits until the process is woken or `longest` has passed, and answers any cancel or shutdown.
 pub fn sleep(longest: Duration) {
     let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;

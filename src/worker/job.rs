@@ -15,6 +15,8 @@ use crate::pg::{error, process, sql, transaction};
 use crate::settings;
 
 const LINGER: i64 = 5000;
+/// In milliseconds. A shorter job has had no time to use much memory.
+const LARGE_JOB: i64 = 250;
 
 thread_local!(static TICKET: Cell<u32> = const { Cell::new(0) });
 thread_local!(static OWNERS_PATH: RefCell<String> = const { RefCell::new(String::new()) });
@@ -48,6 +50,7 @@ pub fn main(ticket: u32) {
     }
 
     while let Some((attempt, stopped)) = next_attempt() {
+        let began = process::now();
         let outcome = if stopped { Err(superseded()) } else { transaction::recover(|| run::run(attempt)) };
         // From here on, nobody interrupts us for this job.
         let stopped = with_slot(|slot| std::mem::replace(&mut slot.stop, true)) == Some(true);
@@ -68,6 +71,9 @@ pub fn main(ticket: u32) {
             board.slot(ticket).into_iter().for_each(Slot::clear);
             board.note_free(database, process::now());
         });
+        if process::now() - began >= LARGE_JOB {
+            process::release_memory();
+        }
     }
     run::disconnect();
 }

@@ -26,7 +26,7 @@ use crate::settings;
 use crate::worker::{failpoint, sync};
 
 /// The bytes of memory that changes may take before they are written: `inflow.commit_size`, within these.
-const FOLDED: (usize, usize) = (64 << 10, 24 << 20);
+const FOLDED: (usize, usize) = (64 << 10, 16 << 20);
 /// How long more source transactions are taken into one of ours, while they keep coming.
 const LONGEST_ROUND: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_millis(20);
