@@ -91,7 +91,14 @@ CREATE TABLE inflow._states (
     hint            text,
     error_is_ad_hoc boolean NOT NULL DEFAULT false,
     -- Notifications have heard that it is stale.
-    is_overdue      boolean NOT NULL DEFAULT false
+    is_overdue      boolean NOT NULL DEFAULT false,
+    -- Of all its jobs, those that are no longer kept too.
+    rows_read       bigint NOT NULL DEFAULT 0,
+    rows_inserted   bigint NOT NULL DEFAULT 0,
+    rows_updated    bigint NOT NULL DEFAULT 0,
+    rows_deleted    bigint NOT NULL DEFAULT 0,
+    rows_rejected   bigint NOT NULL DEFAULT 0,
+    jobs_failed     bigint NOT NULL DEFAULT 0
 );
 COMMENT ON TABLE inflow._states IS 'Private: each stream''s checkpoint, which commits with its rows.';
 

@@ -130,6 +130,14 @@ FROM inflow._status
 WHERE class = 'stream';
 COMMENT ON VIEW inflow.status IS 'How each stream is doing.';
 
+CREATE VIEW inflow.totals WITH (security_barrier) AS
+SELECT s.name AS stream, s.created_at AS since, t.rows_read, t.rows_inserted, t.rows_updated, t.rows_deleted, t.rows_rejected,
+       t.jobs_failed
+FROM inflow._visible s
+JOIN inflow._states t ON t.stream = s.id
+WHERE s.class = 'stream';
+COMMENT ON VIEW inflow.totals IS 'What each stream has done since it was added. The counts only grow.';
+
 CREATE VIEW inflow.transformations WITH (security_barrier) AS
 SELECT stream AS name, task ->> 'sql' AS sql, task ->> 'after' AS after, options ->> 'schedule' AS schedule,
        options - 'schedule' AS options, owner, state, last_success, next_run, last_job, last_error, hint, warning
@@ -249,5 +257,5 @@ END
 $$;
 
 GRANT USAGE ON SCHEMA inflow TO PUBLIC;
-GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.jobs, inflow.chunks, inflow.rejects,
+GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.totals, inflow.jobs, inflow.chunks, inflow.rejects,
     inflow.files, inflow.differences, inflow.schema_changes, inflow.transformations, inflow.notifications TO PUBLIC;

@@ -124,13 +124,18 @@ impl Attempt {
              chunk AS (
                  UPDATE inflow._chunks
                  SET (rows_read, rows_inserted, rows_updated, rows_deleted, rows_rejected, values_replaced, bytes_read) = (TABLE counts)
-                 WHERE job = $1::bigint AND number = $2::integer)
+                 WHERE job = $1::bigint AND number = $2::integer),
+             totals AS (
+                 UPDATE inflow._states
+                 SET rows_read = rows_read + read, rows_inserted = rows_inserted + inserted, rows_updated = rows_updated + updated,
+                     rows_deleted = rows_deleted + deleted, rows_rejected = rows_rejected + rejected
+                 FROM counts WHERE stream = $5::bigint AND read + inserted + updated + deleted + rejected > 0)
              UPDATE inflow._jobs
              SET cursor_after = $3, rows_read = rows_read + read, rows_inserted = rows_inserted + inserted, rows_updated = rows_updated + updated,
                  rows_deleted = rows_deleted + deleted, rows_rejected = rows_rejected + rejected, values_replaced = values_replaced + replaced,
                  bytes_read = bytes_read + bytes
              FROM counts WHERE id = $1::bigint",
-            &[&self.job, &self.chunk, &cursor, &Json(counts)],
+            &[&self.job, &self.chunk, &cursor, &Json(counts), &self.stream],
         );
     }
 

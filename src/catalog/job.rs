@@ -181,7 +181,9 @@ pub(super) fn end(id: i64, state: &str, error: Option<&Error>) -> Result<bool> {
     let ended: Option<Ended> = super::row(
         "WITH ended AS (
              UPDATE inflow._jobs SET state = $2, finished_at = clock_timestamp(), error = $3, error_code = $4, detail = $5, hint = $6
-             WHERE id = $1::bigint AND state IN ('queued', 'running') RETURNING *)
+             WHERE id = $1::bigint AND state IN ('queued', 'running') RETURNING *),
+         totals AS (
+             UPDATE inflow._states t SET jobs_failed = jobs_failed + 1 FROM ended j WHERE t.stream = j.stream AND j.state = 'failed')
          SELECT CASE WHEN j.kind <> 'reader'
                      THEN pg_notify('inflow_jobs', json_build_object('id', j.id, 'stream', s.name, 'kind', j.kind, 'state', j.state)::text) END,
                 j.id, j.stream, j.kind, j.state, j.ad_hoc
