@@ -58,6 +58,26 @@ install_privately() {
     chmod -R a+rX "$private"
 }
 
+# build_console dev|release: sets $console to the program.
+build_console() {
+    cargo build --locked --manifest-path "$root/Cargo.toml" --package inflow-console --profile "$1"
+    # shellcheck disable=SC2034
+    console=$CARGO_TARGET_DIR/${1/dev/debug}/inflow-console
+}
+
+# start_console SERVER-DIR DATABASE: runs $console until the run ends, and sets $console_url.
+start_console() {
+    mkdir -p "$run/console"
+    setsid "$console" --database "postgresql://127.0.0.1:$(cat "$1/port")/$2" --listen 127.0.0.1:0 >"$run/console/log" 2>&1 </dev/null 9>&- &
+    echo $! >"$run/console/pid"
+    disown
+    # shellcheck disable=SC2034
+    until console_url=$(grep -so 'http://.*' "$run/console/log"); do
+        kill -0 $! 2>/dev/null || fail "the console did not start: $(cat "$run/console/log")"
+        sleep 0.05
+    done
+}
+
 # One command at a time may use the cache, since each installs its own build there.
 lock_cache() {
     exec 9>"$cache/lock"

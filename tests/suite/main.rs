@@ -8,6 +8,7 @@ mod backfills;
 mod calls;
 mod conformance;
 mod connections;
+mod console;
 mod cursor;
 mod deletes;
 mod derived;

@@ -1,13 +1,9 @@
 //! How to reach a source, and the rules that keep an ordinary role from borrowing the server's identity.
 
+use inflow_dial::files::{read_file, root_certificates};
 use inflow_engine::address::{Address, Secret};
 use inflow_engine::options::SourceOptions;
 use inflow_engine::{Code, Error, Result};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-
-/// Far more than any password or bundle of certificates.
-const LARGEST_FILE: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Login {
@@ -75,37 +71,4 @@ impl Login {
     pub(crate) fn root_certificates(&self) -> Result<Vec<Vec<u8>>> {
         root_certificates(&self.address)
     }
-}
-
-/// The certificates to trust, as DER: those of `sslrootcert`, else the system's.
-pub(crate) fn root_certificates(address: &Address) -> Result<Vec<Vec<u8>>> {
-    let found: Vec<CertificateDer<'static>> = match address.root_cert_file() {
-        Some(path) => CertificateDer::pem_slice_iter(read_file(path, "sslrootcert")?.as_bytes()).flatten().collect(),
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut store = rustls::RootCertStore::empty();
-    let roots: Vec<Vec<u8>> =
-        found.into_iter().filter(|root| store.add(root.clone()).is_ok()).map(|root| root.to_vec()).collect();
-    if roots.is_empty() {
-        let place = address.root_cert_file().unwrap_or("this system's store");
-        return Err(Error::invalid(
-            format!("there is no certificate to trust in {place}"),
-            "Name a PEM file of certificates with sslrootcert.",
-        ));
-    }
-    Ok(roots)
-}
-
-/// A text file's contents, less any byte order mark.
-fn read_file(path: &str, setting: &str) -> Result<String> {
-    // Opening a pipe would wait for ever.
-    let read =
-        std::fs::metadata(path).and_then(|metadata| match metadata.is_file() && metadata.len() <= LARGEST_FILE {
-            true => std::fs::read_to_string(path),
-            false => Err(std::io::Error::other("it is not a plain file of at most 4 MB")),
-        });
-    read.map(|text| text.trim_start_matches('\u{feff}').to_owned()).map_err(|cause| {
-        Error::new(Code::UNREADABLE_FILE, format!("could not read {setting} \"{path}\": {cause}"))
-            .hint("It must be a UTF-8 file on the PostgreSQL server, readable by the user that the server runs as.")
-    })
 }

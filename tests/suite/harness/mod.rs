@@ -1,7 +1,9 @@
 //! What the tests share. Each test has a database of its own on both sides, and waits on state, never for a time.
 
+mod browser;
 mod certificates;
 mod client;
+mod console;
 mod peer;
 mod proxy;
 mod remote;
@@ -13,8 +15,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use certificates::Certificates;
 pub use client::{Client, Failure, Rows};
+pub use console::{Api, Console};
 pub use peer::{Make, Peer};
 pub use proxy::Proxy;
 pub use remote::Remote;

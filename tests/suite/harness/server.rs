@@ -74,7 +74,16 @@ impl Server {
 
     /// Stops the server as a crash would, and starts it again.
     pub fn crash_and_restart(&self) {
-        assert!(script("stop", &self.dir, &[]) && script(self.kind.name(), &self.dir, &[]));
+        self.crash();
+        self.start();
+    }
+
+    pub fn crash(&self) {
+        assert!(script("stop", &self.dir, &[]));
+    }
+
+    pub fn start(&self) {
+        assert!(script(self.kind.name(), &self.dir, &[]));
     }
 
     pub fn log(&self) -> String {

@@ -1,5 +1,6 @@
 //! Plain-text mail, over SMTP.
 
+use inflow_dial::files::root_certificates;
 use inflow_engine::address::{Address, Secret, SslMode};
 use inflow_engine::notification::Event;
 use inflow_engine::{Error, Result};
@@ -10,7 +11,6 @@ use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsPar
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 
 use super::undelivered;
-use crate::login::root_certificates;
 
 fn mailbox(text: &str) -> Result<Mailbox> {
     text.parse().map_err(|_| Error::invalid(format!("{text:?} is not a mail address"), "Write it as name@example.com."))

@@ -1,11 +1,9 @@
 //! The driver's errors, each with a SQLSTATE and a hint.
 
-use std::error::Error as _;
-
+use inflow_dial::DEFAULT_PORT;
+use inflow_dial::driver::{is_other_method, is_tls, lacks_tls, reason, wants_password};
 use inflow_engine::{Code, Error};
-use tokio_postgres::error::DbError;
 
-use super::connect::DEFAULT_PORT;
 use crate::Login;
 use crate::errors::{self, Fault};
 
@@ -26,32 +24,13 @@ pub(super) fn on_connect(cause: &tokio_postgres::Error, login: &Login) -> Error 
         None if lacks_tls(cause) => errors::NO_TLS,
         None if is_tls(cause) => errors::BAD_CERTIFICATE,
         None if wants_password(cause) => errors::BAD_PASSWORD,
-        None if cause.to_string().starts_with("authentication") => (
+        None if is_other_method(cause) => (
             Code::BAD_AUTHORIZATION,
             "Use an account with scram-sha-256, md5 or password. channel_binding needs the first, and TLS.",
         ),
         None => (Code::CANNOT_CONNECT, "Check the host and the port, and that a PostgreSQL server is running there."),
     };
     errors::not_connected(login, DEFAULT_PORT, reason(cause), fault)
-}
-
-// The driver tells its kinds of error apart only in words.
-
-pub(super) fn is_tls(cause: &tokio_postgres::Error) -> bool {
-    cause.to_string().contains("TLS handshake")
-}
-
-pub(super) fn lacks_tls(cause: &tokio_postgres::Error) -> bool {
-    reason(cause) == "server does not support TLS"
-}
-
-pub(super) fn wants_password(cause: &tokio_postgres::Error) -> bool {
-    cause.as_db_error().is_none() && reason(cause) == "password missing"
-}
-
-fn reason(cause: &tokio_postgres::Error) -> String {
-    let own = || cause.source().map_or_else(|| cause.to_string(), ToString::to_string);
-    cause.as_db_error().map(DbError::message).map_or_else(own, str::to_owned)
 }
 
 /// The source's own SQLSTATE is kept only where it would mean the same here.

@@ -11,7 +11,6 @@ mod query;
 mod remote;
 mod row;
 mod session;
-mod tls;
 mod types;
 mod wal;
 

@@ -10,6 +10,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
+use inflow_dial::DEFAULT_PORT;
 use inflow_engine::{Code, Result};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -19,7 +20,7 @@ use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream}
 
 use crate::Login;
 use crate::errors::not_connected;
-use crate::postgres::connect::{Connection, DEFAULT_PORT};
+use crate::postgres::connect::Connection;
 use crate::postgres::errors::on_connect;
 use crate::postgres::session::SPELLING;
 

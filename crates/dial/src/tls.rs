@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use inflow_engine::address::SslMode;
+use inflow_engine::address::{Address, SslMode};
 use inflow_engine::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -12,7 +12,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::Login;
+use crate::files::root_certificates;
 
 type Verdict<T> = std::result::Result<T, rustls::Error>;
 
@@ -26,9 +26,9 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-pub(super) fn connector(login: &Login, binds_channel: bool) -> Result<MakeRustlsConnect> {
-    let (address, provider) = (&login.address, Arc::new(aws_lc_rs::default_provider()));
-    let roots = if address.checks_certificate() { login.root_certificates()? } else { Vec::new() };
+pub(crate) fn connector(address: &Address, binds_channel: bool) -> Result<MakeRustlsConnect> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let roots = if address.checks_certificate() { root_certificates(address)? } else { Vec::new() };
     let verifier = Verifier {
         checks_key: !roots.is_empty() || binds_channel,
         checks_name: address.ssl_mode == SslMode::VerifyFull,

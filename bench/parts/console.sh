@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154,SC2034 # Variables are shared with bench/run.
+# The status view and the console, as the history of jobs grows.
+
+say "1,000 streams, with 10,000 jobs kept and with a million"
+build_console release
+quietly "CREATE ROLE watcher LOGIN PASSWORD 'bench'"
+declare -A consoles
+for kept in 10000 1000000; do
+    quietly "CREATE DATABASE kept_$kept OWNER watcher"
+    PGDATABASE=kept_$kept quietly "CREATE EXTENSION pg_inflow; SELECT inflow.add_source('here', 'self://');
+        GRANT USAGE ON FOREIGN SERVER here TO watcher; SET ROLE watcher; CREATE TABLE t (id int PRIMARY KEY);
+        SELECT inflow.add_stream('here', 'public.t', 'copies.t' || n) FROM generate_series(1, 1000) n"
+    PGDATABASE=kept_$kept quietly "CALL inflow.sync()"
+    PGDATABASE=kept_$kept quietly "INSERT INTO inflow._jobs (stream, kind, source, state, attempt, started_at, finished_at)
+        SELECT stream, kind, source, state, attempt, started_at, finished_at FROM generate_series(2, $kept / 1000) n, inflow._jobs ORDER BY n"
+    PGDATABASE=kept_$kept quietly "VACUUM ANALYZE"
+    start_console "$run/postgres" "kept_$kept"
+    consoles[$kept]=${console_url}api/v1
+done
+
+# requests TIMES URL [FLAG...]: fails unless each is answered with 200. The URL may hold a {list}.
+requests() {
+    local refused
+    refused=$(for _ in $(seq "$1"); do printf 'url = "%s"\noutput = /dev/null\n' "$2"; done |
+        curl --no-progress-meter --noproxy '*' --user watcher:bench --write-out '%{http_code}\n' --config - "${@:3}" | grep -cv '^200$' || true)
+    [ "$refused" = 0 ] || fail "$refused requests for $2 failed"
+}
+status_of() { for _ in $(seq 20); do echo "SELECT * FROM inflow.status;"; done | pg -U watcher -d "kept_$1" >/dev/null; }
+# each NAME COMMAND...: appends the milliseconds that each of the command's 20 turns took.
+each() {
+    local start
+    start=$(date +%s%N)
+    "${@:2}"
+    awk -v took=$(($(date +%s%N) - start)) 'BEGIN { printf "%.1f\n", took / 20e6 }' >>"$run/$1.results"
+}
+
+for round in $(seq "$rounds"); do
+    for kept in 10000 1000000; do
+        each "status_$kept" status_of $kept
+        each "overview_$kept" requests 20 "${consoles[$kept]}/{streams,transformations,notifications}"
+        each "jobs_$kept" requests 20 "${consoles[$kept]}/{jobs,jobs?stream=copies.t500}"
+    done
+done
+requests 250 "${consoles[1000000]}/{streams,jobs,streams/copies.t500,jobs?stream=copies.t500}" --parallel --parallel-immediate --parallel-max 50
+
+row "inflow.status, a million jobs" "$(median status_1000000)" "10,000 jobs" "$(median status_10000)" ms 2
+row "the overview's requests" "$(median overview_1000000)" "10,000 jobs" "$(median overview_10000)" ms 2
+row "two lists of the newest jobs" "$(median jobs_1000000)" "10,000 jobs" "$(median jobs_10000)" ms
+echo "50 clients at once: 1,000 requests, and no error" >>"$run/report"

@@ -1,0 +1,57 @@
+// The extension's calls, each as a request and as SQL, so that the two cannot differ.
+
+import { pathOf } from "./api.js";
+
+/** @type {Record<string, [Call["method"], string, string?]>} The method, the collection, and what follows the name. */
+const ROUTES = {
+  add_source: ["POST", "sources"],
+  alter_source: ["PATCH", "sources"],
+  drop_source: ["DELETE", "sources"],
+  test_source: ["POST", "sources", "test"],
+  discover: ["GET", "sources", "objects"],
+  add_stream: ["POST", "streams"],
+  alter_stream: ["PATCH", "streams"],
+  drop_stream: ["DELETE", "streams"],
+  start: ["POST", "streams", "start"],
+  backfill: ["POST", "streams", "backfill"],
+  verify: ["POST", "streams", "verify"],
+  pause: ["POST", "streams", "pause"],
+  resume: ["POST", "streams", "resume"],
+  reset: ["POST", "streams", "reset"],
+  plan: ["GET", "streams", "plan"],
+  preview: ["GET", "streams", "preview"],
+  cancel: ["POST", "jobs", "cancel"],
+  retry: ["POST", "jobs", "retry"],
+  add_transformation: ["POST", "transformations"],
+  run_transformation: ["POST", "transformations", "run"],
+  drop_transformation: ["DELETE", "transformations"],
+  add_notification: ["POST", "notifications"],
+  drop_notification: ["DELETE", "notifications"],
+  apply: ["POST", "apply"],
+  export: ["GET", "export"],
+};
+
+const GIVE_ROWS = ["test_source", "discover", "plan", "preview", "apply"];
+
+/** @param {string} name @param {string | number | undefined} subject @param {Arguments} values @returns {Call} */
+export function call(name, subject, values = {}) {
+  const [method, collection, part] = ROUTES[name];
+  const path = subject === undefined ? collection : pathOf(collection, subject, part);
+  return { function: name, subject, arguments: values, method, path };
+}
+
+/** @param {unknown} value @returns {string} */
+function literal(value) {
+  if (typeof value === "number" || typeof value === "boolean") return String(value);
+  if (Array.isArray(value)) return `ARRAY[${value.map(literal).join(", ")}]`;
+  return `'${(typeof value === "string" ? value : JSON.stringify(value)).replaceAll("'", "''")}'`;
+}
+
+/** @param {Call} made @returns {string} */
+export function sqlOf(made) {
+  const named = Object.entries(made.arguments)
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => `${name} => ${literal(name === "password" ? "..." : value)}`);
+  const list = made.subject === undefined ? named : [literal(made.subject), ...named];
+  return `SELECT ${GIVE_ROWS.includes(made.function) ? "* FROM " : ""}inflow.${made.function}(${list.join(", ")});`;
+}

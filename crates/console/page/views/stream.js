@@ -1,0 +1,110 @@
+// One stream: how it is doing, its runs, and what it has met.
+
+import { all, get, pathOf, rows } from "../lib/api.js";
+import { h, replace } from "../lib/dom.js";
+import { count, counted, datum, duration, when } from "../lib/format.js";
+import { isBusy, live } from "../lib/live.js";
+import { badge, callout, code, facts, heading, link, nothing, section, table } from "../lib/parts.js";
+import { chart } from "./chart.js";
+import { jobTable, retry } from "./jobs.js";
+import { streamTable, worst } from "./overview.js";
+import { streamActions } from "./stream-actions.js";
+
+const CHARTED = 60;
+const LISTED = 10;
+
+/**
+ * @typedef {object} Story
+ * @property {Stream} stream
+ * @property {Stream[]} children
+ * @property {Job[]} jobs
+ * @property {List<SchemaChange>} changes
+ * @property {List<Reject>} rejects
+ * @property {List<SeenFile>} files
+ */
+
+/** @param {string} name @returns {Promise<Story>} */
+async function load(name) {
+  /** @template T @param {string} part @returns {Promise<List<T>>} */
+  const newest = (part) => rows(pathOf("streams", name, part), { limit: LISTED });
+  const [stream, children, jobs, changes, rejects, files] = await Promise.all([
+    get(pathOf("streams", name)),
+    all("streams", { parent: name }),
+    all("jobs", { stream: name, limit: CHARTED }),
+    newest("schema_changes"),
+    newest("rejects"),
+    newest("files"),
+  ]);
+  return { stream, children, jobs, changes, rejects, files };
+}
+
+/**
+ * @template T
+ * @param {string} title @param {string} view @param {List<T>} list @param {import("../lib/parts.js").Column<T>[]} columns
+ * @returns {HTMLElement}
+ */
+function newest(title, view, { items, next }, columns) {
+  const more = next !== null && h("p", { class: "quiet" }, `These are the first ${LISTED}. inflow.${view} has them all.`);
+  return section(title, items.length > 0 ? table(title, items, columns) : nothing("None."), more);
+}
+
+/** @param {Stream} stream @returns {Child} */
+function description(stream) {
+  return facts({
+    Mode: stream.mode,
+    "Primary key": stream.primary_key.join(", "),
+    "Update key": stream.update_key,
+    Deletes: stream.deletes,
+    Schedule: stream.schedule ?? "none",
+    Cursor: stream.cursor,
+    Lag: stream.lag_seconds !== null && duration(stream.lag_seconds),
+    "Last success": when(stream.last_success) ?? "never",
+    "Next run": when(stream.next_run),
+    Wildcard: stream.parent !== null && link("streams", stream.parent),
+    Owner: stream.owner,
+  });
+}
+
+/** @param {Story} story @returns {Child} */
+function draw({ stream, children, jobs, changes, rejects, files }) {
+  const { last_error, hint, warning, progress } = stream;
+  const failed = jobs.find((job) => job.state === "failed" && job.error === last_error);
+  const route = [badge(stream.state), ` ${stream.source}: ${stream.object}`, stream.target && ` → ${stream.target}`];
+  const alerts = [
+    last_error && callout("bad", last_error, { detail: failed?.detail, hint, code: failed?.error_code, action: failed && retry(failed) }),
+    warning && callout("warn", warning),
+    progress && callout("note", progress),
+  ];
+  const options = h("details", {}, h("summary", {}, "Options as given"), code(JSON.stringify(stream.options, null, 2)));
+  return [
+    heading(stream.name, route, streamActions(stream, children.length > 0)),
+    h("div", { class: "stack" }, alerts),
+    h("div", { class: "card stack" }, description(stream), options),
+    children.length > 0 && section(counted(children.length, "table"), streamTable(worst(children, 100))),
+    section("Runs", jobs.length > 0 ? [chart(jobs), jobTable(jobs.slice(0, LISTED), false)] : nothing("It has not run yet.")),
+    files.items.length > 0 &&
+      newest("Files", "files", files, [
+        ["State", (file) => badge(file.state), "tight"],
+        ["Path", (file) => [file.path, file.error && h("p", { class: "remark bad" }, file.error)], "main"],
+        ["Rows", (file) => count(file.rows_read), "number"],
+        ["Loaded", (file) => when(file.loaded_at), "minor tight"],
+      ]),
+    newest("Schema changes", "schema_changes", changes, [
+      ["Seen", (change) => when(change.detected_at), "tight"],
+      ["Column", (change) => change.column_name],
+      ["Change", ({ kind, old_type, new_type }) => `${kind}: ${[old_type, new_type].filter(Boolean).join(" → ")}`],
+      ["Here", ({ ddl, applied_at }) => ddl && [applied_at === null && "Still to run: ", h("code", {}, ddl)], "minor"],
+    ]),
+    newest("Rejected rows", "rejects", rejects, [
+      ["When", (reject) => when(reject.rejected_at), "minor tight"],
+      ["Column", (reject) => reject.column_name],
+      ["Cause", (reject) => reject.error],
+      ["Row", (reject) => h("code", {}, datum(reject.data ?? reject.key))],
+    ]),
+  ];
+}
+
+/** @type {View} */
+export function stream(root, signal, name) {
+  replace(root, live(signal, () => load(name), draw, ({ jobs }) => (jobs.some(isBusy) ? 1 : 5)).element);
+}

@@ -1,0 +1,161 @@
+//! /sources
+
+use axum::Json;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::input::{Body, IfExists, Name, Nothing, Object, Path, Query, with};
+use super::output::{List, Listed, Named};
+use crate::access::Caller;
+use crate::database::Statement;
+use crate::problem::Answer;
+
+const SOURCES: &str = "SELECT * FROM inflow.sources";
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_sources, add_source))
+        .routes(routes!(get_source, alter_source, drop_source))
+        .routes(routes!(test_source))
+        .routes(routes!(discover))
+}
+
+/// A row of `inflow.sources`.
+#[derive(Deserialize, Serialize, ToSchema)]
+struct Source {
+    name: String,
+    kind: Option<String>,
+    url: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    options: Option<Object>,
+    owner: String,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSource {
+    name: String,
+    #[schema(example = "mysql://reader@db.example.com/shop")]
+    url: String,
+    #[schema(format = Password)]
+    password: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    options: Option<Object>,
+    if_exists: Option<IfExists>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct SourceChange {
+    url: Option<String>,
+    #[schema(format = Password)]
+    password: Option<String>,
+    /// A JSON merge patch.
+    #[schema(value_type = Option<Object>)]
+    options: Option<Object>,
+}
+
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Dropping {
+    /// Drop its streams too. Their targets stay.
+    cascade: Option<bool>,
+    missing_ok: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+struct Check {
+    check_name: String,
+    ok: Option<bool>,
+    detail: Option<String>,
+    hint: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Search {
+    /// A glob.
+    pattern: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+struct SourceObject {
+    object: String,
+    kind: String,
+    estimated_rows: Option<i64>,
+    primary_key: Option<String>,
+    /// A suggestion.
+    update_key: Option<String>,
+}
+
+/// The sources that you may use
+#[utoipa::path(get, path = "/sources", tag = "sources", responses((status = OK, body = List<Source>)))]
+async fn list_sources(caller: Caller, _: Query<Nothing>) -> Listed<Source> {
+    List::whole(&caller, Statement::new(SOURCES).order("name")).await
+}
+
+/// Check a source and register it
+#[utoipa::path(post, path = "/sources", tag = "sources", request_body = NewSource,
+    responses((status = CREATED, body = Named)))]
+async fn add_source(caller: Caller, _: Query<Nothing>, Body(source): Body<NewSource>) -> Answer<Response> {
+    Named::added(&caller, "sources", Statement::call("add_source", source)).await
+}
+
+/// One source
+#[utoipa::path(get, path = "/sources/{name}", tag = "sources", params(Name), responses((status = OK, body = Source)))]
+async fn get_source(caller: Caller, Path(Name { name }): Path<Name>, _: Query<Nothing>) -> Answer<Json<Source>> {
+    caller.find("source", &name, Statement::new(SOURCES).filter("name =", Some(&name))).await.map(Json)
+}
+
+/// Check a change to a source, and save it
+#[utoipa::path(patch, path = "/sources/{name}", tag = "sources", params(Name), request_body = SourceChange,
+    responses((status = OK, body = Named)))]
+async fn alter_source(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    _: Query<Nothing>,
+    Body(change): Body<SourceChange>,
+) -> Answer<Json<Named>> {
+    Named::by(&caller, Statement::call("alter_source", with("name", name, change))).await
+}
+
+/// Drop a source
+#[utoipa::path(delete, path = "/sources/{name}", tag = "sources", params(Name, Dropping),
+    responses((status = OK, body = Named)))]
+async fn drop_source(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    Query(how): Query<Dropping>,
+    _: Body<Nothing>,
+) -> Answer<Json<Named>> {
+    let call = Statement::call("drop_source", with("name", &name, how));
+    Named::dropped(&caller, name, call).await
+}
+
+/// Test the connection, TLS, version, rights and readiness for log mode
+#[utoipa::path(post, path = "/sources/{name}/test", tag = "sources", params(Name),
+    responses((status = OK, body = List<Check>)))]
+async fn test_source(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    _: Query<Nothing>,
+    Body(rest): Body<Nothing>,
+) -> Listed<Check> {
+    List::whole(&caller, Statement::call("test_source", with("name", name, rest))).await
+}
+
+/// The tables, views or files that a source shows
+#[utoipa::path(get, path = "/sources/{name}/objects", tag = "sources", params(Name, Search),
+    responses((status = OK, body = List<SourceObject>)))]
+async fn discover(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    Query(search): Query<Search>,
+) -> Listed<SourceObject> {
+    List::whole(&caller, Statement::call("discover", with("source", name, search))).await
+}

@@ -1,0 +1,186 @@
+//! /transformations and /notifications
+
+use axum::Json;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::input::{Body, IfExists, Name, Nothing, Object, Path, Query, with};
+use super::output::{Exact, List, Listed, Named, Started, Time};
+use crate::access::Caller;
+use crate::database::Statement;
+use crate::problem::Answer;
+
+const TRANSFORMATIONS: &str = "SELECT * FROM inflow.transformations";
+const NOTIFICATIONS: &str = "SELECT * FROM inflow.notifications";
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_transformations, add_transformation))
+        .routes(routes!(get_transformation, drop_transformation))
+        .routes(routes!(run_transformation))
+        .routes(routes!(list_notifications, add_notification))
+        .routes(routes!(get_notification, drop_notification))
+}
+
+/// A row of `inflow.transformations`.
+#[derive(Deserialize, Serialize, ToSchema)]
+struct Transformation {
+    name: String,
+    sql: Option<String>,
+    after: Option<String>,
+    schedule: Option<String>,
+    options: Option<Exact>,
+    owner: String,
+    state: String,
+    last_success: Option<Time>,
+    next_run: Option<Time>,
+    last_job: Option<i64>,
+    last_error: Option<String>,
+    hint: Option<String>,
+    warning: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewTransformation {
+    name: String,
+    sql: String,
+    /// The streams whose jobs set it off.
+    after: Option<String>,
+    schedule: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    options: Option<Object>,
+    if_exists: Option<IfExists>,
+}
+
+/// A row of `inflow.notifications`.
+#[derive(Deserialize, Serialize, ToSchema)]
+struct Notification {
+    name: String,
+    url: Option<String>,
+    events: Vec<String>,
+    streams: Option<String>,
+    options: Option<Exact>,
+    owner: String,
+    state: String,
+    last_success: Option<Time>,
+    last_job: Option<i64>,
+    last_error: Option<String>,
+    hint: Option<String>,
+    warning: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewNotification {
+    name: String,
+    /// `mailto:` or a webhook.
+    url: String,
+    /// Of `failed`, `succeeded`, `recovered`, `stale` and `schema_changed`.
+    events: Option<Vec<String>>,
+    streams: Option<String>,
+    /// The SMTP password, or the key that signs a webhook.
+    #[schema(format = Password)]
+    password: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    options: Option<Object>,
+    if_exists: Option<IfExists>,
+}
+
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Dropping {
+    missing_ok: Option<bool>,
+}
+
+/// The transformations that you may see, and how each is doing
+#[utoipa::path(get, path = "/transformations", tag = "transformations",
+    responses((status = OK, body = List<Transformation>)))]
+async fn list_transformations(caller: Caller, _: Query<Nothing>) -> Listed<Transformation> {
+    List::whole(&caller, Statement::new(TRANSFORMATIONS).order("name")).await
+}
+
+/// Add SQL that runs on a schedule, or after streams
+#[utoipa::path(post, path = "/transformations", tag = "transformations", request_body = NewTransformation,
+    responses((status = CREATED, body = Named)))]
+async fn add_transformation(caller: Caller, _: Query<Nothing>, Body(new): Body<NewTransformation>) -> Answer<Response> {
+    Named::added(&caller, "transformations", Statement::call("add_transformation", new)).await
+}
+
+/// One transformation
+#[utoipa::path(get, path = "/transformations/{name}", tag = "transformations", params(Name),
+    responses((status = OK, body = Transformation)))]
+async fn get_transformation(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<Json<Transformation>> {
+    caller.find("transformation", &name, Statement::new(TRANSFORMATIONS).filter("name =", Some(&name))).await.map(Json)
+}
+
+/// Drop a transformation
+#[utoipa::path(delete, path = "/transformations/{name}", tag = "transformations", params(Name, Dropping),
+    responses((status = OK, body = Named)))]
+async fn drop_transformation(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    Query(how): Query<Dropping>,
+    _: Body<Nothing>,
+) -> Answer<Json<Named>> {
+    let call = Statement::call("drop_transformation", with("name", &name, how));
+    Named::dropped(&caller, name, call).await
+}
+
+/// Queue a transformation now
+#[utoipa::path(post, path = "/transformations/{name}/run", tag = "transformations", params(Name),
+    responses((status = ACCEPTED, body = Started)))]
+async fn run_transformation(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    _: Query<Nothing>,
+    Body(how): Body<Nothing>,
+) -> Answer<Started> {
+    Started::by(&caller, Statement::call("run_transformation", with("name", name, how))).await
+}
+
+/// The notifications that you may see, and how each is doing
+#[utoipa::path(get, path = "/notifications", tag = "notifications",
+    responses((status = OK, body = List<Notification>)))]
+async fn list_notifications(caller: Caller, _: Query<Nothing>) -> Listed<Notification> {
+    List::whole(&caller, Statement::new(NOTIFICATIONS).order("name")).await
+}
+
+/// Add a mail or a webhook for streams' events
+#[utoipa::path(post, path = "/notifications", tag = "notifications", request_body = NewNotification,
+    responses((status = CREATED, body = Named)))]
+async fn add_notification(caller: Caller, _: Query<Nothing>, Body(new): Body<NewNotification>) -> Answer<Response> {
+    Named::added(&caller, "notifications", Statement::call("add_notification", new)).await
+}
+
+/// One notification
+#[utoipa::path(get, path = "/notifications/{name}", tag = "notifications", params(Name),
+    responses((status = OK, body = Notification)))]
+async fn get_notification(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<Json<Notification>> {
+    caller.find("notification", &name, Statement::new(NOTIFICATIONS).filter("name =", Some(&name))).await.map(Json)
+}
+
+/// Drop a notification
+#[utoipa::path(delete, path = "/notifications/{name}", tag = "notifications", params(Name, Dropping),
+    responses((status = OK, body = Named)))]
+async fn drop_notification(
+    caller: Caller,
+    Path(Name { name }): Path<Name>,
+    Query(how): Query<Dropping>,
+    _: Body<Nothing>,
+) -> Answer<Json<Named>> {
+    let call = Statement::call("drop_notification", with("name", &name, how));
+    Named::dropped(&caller, name, call).await
+}

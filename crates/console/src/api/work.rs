@@ -1,0 +1,164 @@
+//! /streams/{name}/...: starting, stopping and looking ahead at a stream's work.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::input::{Body, Name, Nothing, Object, Path, Query, with};
+use super::output::{Changed, Exact, List, Listed, Started};
+use super::streams::must_exist;
+use crate::access::Caller;
+use crate::database::Statement;
+use crate::problem::Answer;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(start))
+        .routes(routes!(backfill))
+        .routes(routes!(verify))
+        .routes(routes!(pause))
+        .routes(routes!(resume))
+        .routes(routes!(reset))
+        .routes(routes!(plan))
+        .routes(routes!(preview))
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Start {
+    /// Read everything, whatever the cursor.
+    full_load: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Backfill {
+    /// `start,end`. Both are included, and either may be empty.
+    range: Option<String>,
+    chunk_size: Option<String>,
+    key: Option<String>,
+    #[schema(value_type = Option<Object>)]
+    options: Option<Object>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Verify {
+    repair: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Reset {
+    cursor: Option<String>,
+    /// An interval, such as `2 days`.
+    rewind: Option<String>,
+}
+
+/// A row of `inflow.plan()`.
+#[derive(Deserialize, Serialize, ToSchema)]
+struct Plan {
+    stream: String,
+    action: Option<String>,
+    query: Option<String>,
+    columns: Option<Exact>,
+    ddl: Option<String>,
+    warning: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Sample {
+    #[param(minimum = 0, maximum = 10000, default = 10)]
+    row_limit: Option<i32>,
+}
+
+async fn call(caller: &Caller, function: &'static str, stream: Name, rest: impl Serialize) -> Answer<Statement> {
+    must_exist(caller, &stream.name).await?;
+    Ok(Statement::call(function, with("streams", stream.name, rest)))
+}
+
+/// Queue a sync
+#[utoipa::path(post, path = "/streams/{name}/start", tag = "streams", params(Name), request_body = Option<Start>,
+    responses((status = ACCEPTED, body = Started)))]
+async fn start(caller: Caller, Path(stream): Path<Name>, _: Query<Nothing>, Body(how): Body<Start>) -> Answer<Started> {
+    Started::by(&caller, call(&caller, "start", stream, how).await?).await
+}
+
+/// Queue a backfill
+#[utoipa::path(post, path = "/streams/{name}/backfill", tag = "streams", params(Name), request_body = Option<Backfill>,
+    responses((status = ACCEPTED, body = Started)))]
+async fn backfill(
+    caller: Caller,
+    Path(stream): Path<Name>,
+    _: Query<Nothing>,
+    Body(how): Body<Backfill>,
+) -> Answer<Started> {
+    Started::by(&caller, call(&caller, "backfill", stream, how).await?).await
+}
+
+/// Queue a comparison of source and target
+#[utoipa::path(post, path = "/streams/{name}/verify", tag = "streams", params(Name), request_body = Option<Verify>,
+    responses((status = ACCEPTED, body = Started)))]
+async fn verify(
+    caller: Caller,
+    Path(stream): Path<Name>,
+    _: Query<Nothing>,
+    Body(how): Body<Verify>,
+) -> Answer<Started> {
+    Started::by(&caller, call(&caller, "verify", stream, how).await?).await
+}
+
+/// Stop a stream's schedule
+#[utoipa::path(post, path = "/streams/{name}/pause", tag = "streams", params(Name),
+    responses((status = OK, body = Changed)))]
+async fn pause(
+    caller: Caller,
+    Path(stream): Path<Name>,
+    _: Query<Nothing>,
+    Body(how): Body<Nothing>,
+) -> Answer<Json<Changed>> {
+    Changed::by(&caller, call(&caller, "pause", stream, how).await?).await
+}
+
+/// Take up a stream's schedule again
+#[utoipa::path(post, path = "/streams/{name}/resume", tag = "streams", params(Name),
+    responses((status = OK, body = Changed)))]
+async fn resume(
+    caller: Caller,
+    Path(stream): Path<Name>,
+    _: Query<Nothing>,
+    Body(how): Body<Nothing>,
+) -> Answer<Json<Changed>> {
+    Changed::by(&caller, call(&caller, "resume", stream, how).await?).await
+}
+
+/// Forget the cursor, set it, or move it back
+#[utoipa::path(post, path = "/streams/{name}/reset", tag = "streams", params(Name), request_body = Option<Reset>,
+    responses((status = OK, body = Changed)))]
+async fn reset(
+    caller: Caller,
+    Path(stream): Path<Name>,
+    _: Query<Nothing>,
+    Body(how): Body<Reset>,
+) -> Answer<Json<Changed>> {
+    Changed::by(&caller, call(&caller, "reset", stream, how).await?).await
+}
+
+/// The next run's query, columns and DDL
+#[utoipa::path(get, path = "/streams/{name}/plan", tag = "streams", params(Name),
+    responses((status = OK, body = List<Plan>)))]
+async fn plan(caller: Caller, Path(stream): Path<Name>, Query(how): Query<Nothing>) -> Listed<Plan> {
+    List::whole(&caller, call(&caller, "plan", stream, how).await?).await
+}
+
+/// Sample rows, as they would be stored
+#[utoipa::path(get, path = "/streams/{name}/preview", tag = "streams", params(Name, Sample),
+    responses((status = OK, body = List<Exact>)))]
+async fn preview(caller: Caller, Path(Name { name }): Path<Name>, Query(sample): Query<Sample>) -> Listed<Exact> {
+    must_exist(&caller, &name).await?;
+    List::whole(&caller, Statement::call("preview", with("stream", name, sample)).value()).await
+}

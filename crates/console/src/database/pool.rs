@@ -1,0 +1,114 @@
+//! A bounded number of connections, each reused only by requests that bring the password it was opened with.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use inflow_engine::address::Address;
+use inflow_engine::{Code, Error};
+use serde::de::DeserializeOwned;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::link::{Link, down};
+use super::{Credentials, Notice, Statement};
+use crate::Settings;
+use crate::problem::{Answer, Problem};
+
+/// So a changed password or a lost right to log in holds within this time.
+const LIFETIME: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_STATEMENT: Duration = Duration::from_secs(600);
+
+pub struct Pool {
+    address: Address,
+    must_ask: bool,
+    turns: Arc<Semaphore>,
+    /// The one used longest ago comes first.
+    idle: Mutex<Vec<Link>>,
+}
+
+/// The right to use one connection.
+pub struct Turn(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+
+pub struct Lease<'a> {
+    pool: &'a Pool,
+    /// Both are taken on drop.
+    held: Option<(Link, Turn)>,
+    is_busy: bool,
+}
+
+impl Pool {
+    pub fn new(settings: &Settings) -> Pool {
+        Pool {
+            address: settings.database.clone(),
+            must_ask: !settings.allow_no_password,
+            turns: Arc::new(Semaphore::new(settings.max_connections)),
+            idle: Mutex::default(),
+        }
+    }
+
+    pub async fn turn(&self) -> Answer<Turn> {
+        let permit = timeout(LONGEST_WAIT, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
+        permit.map(Turn).ok_or_else(|| {
+            let error =
+                Error::new(Code::TOO_MANY_CONNECTIONS, "all of the console's connections were busy for 30 seconds");
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.hint("Try again, or raise --max-connections."))
+        })
+    }
+
+    pub async fn lease(&self, turn: Turn, credentials: &Credentials) -> Answer<Lease<'_>> {
+        let link = match self.take(credentials.digest()) {
+            Some(link) => link,
+            None => Link::open(&self.address, credentials, self.must_ask).await?,
+        };
+        Ok(Lease { pool: self, held: Some((link, turn)), is_busy: false })
+    }
+
+    /// An idle connection of this login. With none, it makes room for a new one.
+    fn take(&self, digest: [u8; 32]) -> Option<Link> {
+        self.sweep();
+        let mut idle = self.idle();
+        let found = idle.iter().rposition(|link| link.digest == digest).map(|place| idle.remove(place));
+        if found.is_none() && idle.len() > self.turns.available_permits() {
+            idle.remove(0);
+        }
+        found
+    }
+
+    pub fn sweep(&self) {
+        self.idle().retain(|link| !link.is_closed() && link.opened.elapsed() < LIFETIME);
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Link>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Lease<'_> {
+    /// Runs a statement in a transaction of its own.
+    pub async fn run<T: DeserializeOwned>(&mut self, statement: &Statement) -> Answer<(Vec<T>, Vec<Notice>)> {
+        let (link, _) = self.held.as_mut().ok_or_else(|| down("the connection is gone"))?;
+        self.is_busy = true;
+        let outcome = timeout(LONGEST_STATEMENT, link.run(statement)).await.map_err(|_| {
+            let error = Error::new(Code::CANCELLED, "the database did not finish the statement in 10 minutes");
+            Problem::new(StatusCode::GATEWAY_TIMEOUT, error.hint("Run it in SQL, where it has no such limit."))
+        })?;
+        self.is_busy = false;
+        Ok((outcome?, link.take_notices()))
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        let Some((link, turn)) = self.held.take() else { return };
+        if self.is_busy {
+            tokio::spawn(async move {
+                link.cancel().await;
+                drop(turn);
+            });
+        } else {
+            self.pool.idle().push(link);
+        }
+    }
+}

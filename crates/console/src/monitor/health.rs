@@ -1,0 +1,31 @@
+//! /healthz. It needs no login, so however often it is asked, the database is asked once a second at most.
+
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use tokio::sync::Mutex;
+
+use crate::app::Shared;
+use crate::database::{down, is_answering};
+use crate::problem::Answer;
+
+const FRESH: Duration = Duration::from_secs(1);
+
+/// The last answer, and when it came.
+#[derive(Default)]
+pub struct Health(Mutex<Option<(Instant, Result<(), String>)>>);
+
+/// Whether the console runs and its database takes logins
+#[utoipa::path(get, path = "/healthz", tag = "monitoring", security(()),
+    responses((status = OK, body = String, content_type = "text/plain")))]
+pub async fn health(State(app): State<Shared>) -> Answer<&'static str> {
+    let mut last = app.health.0.lock().await;
+    let (_, outcome) = match last.take().filter(|(time, _)| time.elapsed() < FRESH) {
+        Some(fresh) => last.insert(fresh),
+        None => {
+            let outcome = is_answering(&app.settings.database).await;
+            last.insert((Instant::now(), outcome))
+        }
+    };
+    outcome.as_ref().map(|()| "ok\n").map_err(down)
+}

@@ -1,0 +1,14 @@
+//! What monitoring systems ask for.
+
+mod health;
+mod metrics;
+
+pub use health::Health;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::app::Shared;
+
+pub fn routes() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new().routes(routes!(health::health)).routes(routes!(metrics::metrics))
+}
