@@ -54,7 +54,7 @@ function show() {
   scrollTo(0, 0);
   if (session === null) return login(root, enter);
   const view = PLACES.get(place)?.[name ? 2 : 1];
-  if (session && view) view(root, visit.signal, decodeURIComponent(name));
+  if (session && view) view(root, visit.signal, new URLSearchParams(`name=${name}`).get("name") ?? "");
   else if (session) replace(root, heading("No such page", h("a", { href: "#/" }, "See all streams")));
 }
 

@@ -119,9 +119,8 @@ interface Plan {
 interface Guide {
   source: string;
   canFollowLog: boolean;
-  followsLog: boolean;
-  /** The streams that it has added, each with its object. */
-  streams: Map<string, unknown>;
+  /** The streams that it has added, each with whether it follows the log. */
+  streams: Map<string, boolean>;
   /** Moves on or back by so many steps. */
   go(by: number): void;
 }

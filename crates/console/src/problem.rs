@@ -52,6 +52,15 @@ impl Problem {
         Problem { retry_after: Some(seconds), ..self }
     }
 
+    /// For a call whose path is known to be right: what does not exist is then something that its body names.
+    pub fn of_body(self) -> Problem {
+        let status = StatusCode::UNPROCESSABLE_ENTITY;
+        match self.is(StatusCode::NOT_FOUND) {
+            true => Problem { title: status.canonical_reason().unwrap_or_default(), status: status.as_u16(), ..self },
+            false => self,
+        }
+    }
+
     pub fn is(&self, status: StatusCode) -> bool {
         self.status == status.as_u16()
     }

@@ -32,7 +32,7 @@ fn two_roles_neither_see_nor_touch_each_others_streams() {
     assert_eq!(watcher.each("streams", "name"), json!(["mine.t", "src.t"]));
     let streams =
         ["start", "backfill", "verify", "pause", "resume", "reset"].map(|action| format!("streams/src.t/{action}"));
-    for api in [&other, &watcher] {
+    for (api, status) in [(&other, 404), (&watcher, 403)] {
         let mut replies: Vec<_> = streams.iter().map(|path| api.post(path, "")).collect();
         replies.extend([
             api.get("streams/src.t/preview"),
@@ -42,11 +42,14 @@ fn two_roles_neither_see_nor_touch_each_others_streams() {
             api.post(&format!("jobs/{job}/retry"), ""),
             api.post("transformations/model/run", ""),
             api.delete("transformations/model"),
+        ]);
+        assert!(replies.iter().all(|reply| reply.status == status), "{replies:#?}");
+        let replies = [
             api.patch("sources/src", json!({"options": {"max_connections": 1}})),
             api.delete("sources/src?cascade=true"),
             api.post("sources", json!({"name": "more", "url": hub.source.url()})),
-        ]);
-        assert!(replies.iter().all(|reply| [403, 404].contains(&reply.status)), "{replies:#?}");
+        ];
+        assert!(replies.iter().all(|reply| reply.status == 403), "{replies:#?}");
     }
     assert_eq!(owner.each("jobs", "id"), json!([job]));
     assert_eq!(owner.each("streams?state=ok", "options"), json!([{"retries": 0, "update_key": "changed"}]));
@@ -60,9 +63,12 @@ fn a_wrong_password_never_gets_a_connection_and_guessing_is_slowed() {
     console.stranger().get("/metrics").is(401);
 
     assert_eq!(console.api(&role).get("session").is(200)["role"], json!(role));
-    let guesser = console.stranger().login(&role, "guess");
-    guesser.get("session").fails(401, "28P01", "password");
-    let slowed = (0..10).map(|_| guesser.get("session")).find(|reply| reply.status != 401).unwrap();
+    let guess = |number: u32| console.stranger().login(&role, &format!("guess {number}")).get("session");
+    for _ in 0..7 {
+        guess(0).fails(401, "28P01", "password");
+    }
+    console.api(&role).get("session").is(200);
+    let slowed = (1..10).map(guess).find(|reply| reply.status != 401).unwrap();
     assert!(slowed.fails(429, "28000", "too many logins").headers.contains_key("retry-after"));
     console.api(&hub.visitor()).get("session").is(200);
     until("the role may try again", || console.api(&role).get("session").status == 200);
@@ -127,4 +133,25 @@ fn it_speaks_tls_to_its_clients_and_to_the_database() {
         .post("session", json!({"role": role, "password": Console::PASSWORD}));
     assert!(console.url.starts_with("https://") && reply.headers["set-cookie"].to_str().unwrap().contains("Secure"));
     Console::start(&url(&other_root), &[]).api(&role).get("session").fails(503, "08001", "certificate");
+}
+
+#[test]
+fn one_roles_slow_requests_leave_connections_for_the_others() {
+    let (mut hub, _, role) = console();
+    let url = format!("postgresql://127.0.0.1:{}/{}", hub.server.port, hub.database);
+    let (console, other) = (Console::start(&url, &["--max-connections", "3"]), hub.visitor());
+    hub.run(&format!(
+        "CREATE VIEW slow AS SELECT pg_advisory_xact_lock_shared(hashtext('slow'), 1)::text; GRANT SELECT ON slow TO {role};
+         SELECT inflow.add_source('here', 'self://'); GRANT USAGE ON FOREIGN SERVER here TO {role}"
+    ));
+    let api = console.api(&role);
+    api.post("streams", json!({"source": "here", "object": "public.slow"})).is(201);
+    std::thread::scope(|scope| {
+        let _gate = hub.gate("slow", 1);
+        for _ in 0..4 {
+            scope.spawn(|| api.get("streams/here.slow/preview").is(200));
+        }
+        hub.until("count(*) >= 2 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'");
+        console.api(&other).get("/metrics").is(200);
+    });
 }

@@ -29,7 +29,13 @@ fn each_fault_of_a_request_is_named() {
     api.get("streams/a%00b").is(422);
     api.get("stream").fails(404, "42704", "nothing at");
     api.delete("jobs").fails(405, "0A000", "DELETE");
-    assert!(!api.post("sources", json!({"name": "a", "url": "self://", "password": 271828})).text.contains("271828"));
+    api.get("streams?state=failed").fails(400, "22023", "is no state");
+    api.post("streams", json!({"source": "other", "object": "t"})).fails(422, "42704", "other");
+    api.patch("streams/src.t", json!({"options": {"where": "\0"}})).fails(422, "22021", "NUL");
+    for (field, secret) in [("password", json!(271828)), ("options", json!(r#"{"hash_key": "271828"}"#))] {
+        let reply = api.post("sources", json!({"name": "a", "url": "self://", field: secret}));
+        assert!(!reply.fails(422, "22023", &format!("{field} must be")).text.contains("271828"));
+    }
     assert_eq!(hub.one("SELECT count(*) FROM inflow.jobs"), "0");
 }
 

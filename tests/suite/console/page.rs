@@ -18,6 +18,8 @@ fn the_guided_path_loads_a_table_and_a_failure_is_retried() {
     page.sees("There are no streams yet");
     page.click("Add streams");
     page.fill("Name", "shop");
+    page.fill("URL", "mysql://reader:p@ss@127.0.0.1/shop");
+    page.sees("url => 'mysql://reader:...@127.0.0.1/shop'");
     page.fill("URL", &hub.source.url());
     page.fill("Password", "wrong");
     page.click("Add and test");
@@ -33,6 +35,13 @@ fn the_guided_path_loads_a_table_and_a_failure_is_retried() {
     page.click("Add and preview");
     page.sees("1234567890123456789012345.10000");
     assert_eq!(hub.status("stream, state"), "shop.t|new");
+    page.click("Back");
+    page.sees("has a stream");
+    page.click("Take everything that matches *, also what appears later");
+    page.fill("Update keys", "modified,changed");
+    page.sees("object => '*', update_key => 'modified,changed');");
+    page.click("Take everything that matches *, also what appears later");
+    page.click("Add and preview");
     page.click("Continue");
     page.fill("Schedule", "1 day");
     page.click("Start");
@@ -98,10 +107,10 @@ fn chunks_fill_in_live_and_all_of_it_works_by_keyboard() {
 
 #[test]
 fn trouble_comes_first_and_names_errors_and_rows_stay_text_on_a_phone_too() {
-    const MARKUP: &str = "<img src=x><b>it's</b>";
+    const MARKUP: &str = "<img src=x> <b>it's</b>";
     let (mut hub, console, role) = console();
     let quoted = MARKUP.replace('\'', "''");
-    hub.source.run(&format!("UPDATE t SET v = '{quoted}'"));
+    hub.source.run(&format!("UPDATE t SET v = '{quoted}  \n!'"));
     let mut own = hub.connect_as(&role);
     own.add("'t', target => 'a.fine'");
     own.add(r#"'t', target => 'b.late', options => '{"max_staleness": "1 second"}'"#);
@@ -122,7 +131,7 @@ fn trouble_comes_first_and_names_errors_and_rows_stay_text_on_a_phone_too() {
     page.tab_to(&format!("z{MARKUP}"));
     page.press("\n");
     page.click("Preview");
-    page.finds("document.querySelector('dialog td:nth-child(2)')?.innerText", json!(MARKUP));
+    page.finds("document.querySelector('dialog td:nth-child(2)')?.innerText", json!(format!("{MARKUP}  \n!")));
     assert_eq!(page.ask(is_sound), true);
     page.click("Close");
 
@@ -153,4 +162,28 @@ fn it_says_when_the_database_is_down_and_recovers() {
     add(&console.api(&role));
     page.finds(STATES, json!(["new"]));
     assert!(!page.text().contains("Not connected"));
+}
+
+#[test]
+fn the_focus_stays_with_its_item_and_a_failure_outlives_its_dialog() {
+    let (mut hub, console, role) = console();
+    let mut own = hub.connect_as(&role);
+    own.run("SELECT inflow.add_transformation('second', 'SELECT 1')");
+    let page = Browser::at(&console);
+    page.log_in(&role);
+    page.click("Tasks");
+    page.tab_to("Drop");
+    own.run("SELECT inflow.add_transformation('first', 'SELECT 1')");
+    page.sees("first");
+    page.press("\n");
+    page.sees("SELECT inflow.drop_transformation('second');");
+
+    own.run("BEGIN; SELECT inflow.drop_transformation('second')");
+    page.click("Drop");
+    let waiting = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'inflow-console' AND wait_event_type = 'Lock'";
+    hub.until(&format!("true {waiting}"));
+    page.click("Close");
+    page.finds("document.querySelector('dialog')", json!(null));
+    hub.run(&format!("SELECT pg_cancel_backend(pid) {waiting}"));
+    page.sees("\"Drop\" failed");
 }

@@ -22,7 +22,6 @@ export function guide(root, _signal, source) {
   const state = {
     source,
     canFollowLog: false,
-    followsLog: false,
     streams: new Map(),
     async go(by) {
       step += by;

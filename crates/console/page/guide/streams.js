@@ -48,17 +48,24 @@ export async function previewStreams(guide) {
 /** @param {Guide} guide @returns {Promise<Child>} */
 export async function startStreams(guide) {
   const help = "An interval, a cron expression, or empty to run only when asked.";
-  const fields = [{ name: "schedule", label: "Schedule", value: guide.followsLog ? "continuous" : "5 minutes", help }];
+  const kinds = new Set(guide.streams.values());
+  const fields = [
+    ...(kinds.has(false) ? [{ name: "scans", label: "Schedule", value: "5 minutes", help }] : []),
+    ...(kinds.has(true) ? [{ name: "logs", label: "Schedule for following the log", value: "continuous", help }] : []),
+  ];
   return form({
     content: [h("h2", {}, "Start"), fields.map(input)],
     calls(filled) {
-      const options = read(filled, fields);
-      return [...guide.streams.keys()].flatMap((name) => [...(options.schedule ? [call("alter_stream", name, { options })] : []), call("start", name)]);
+      const { scans, logs } = read(filled, fields);
+      return [...guide.streams].flatMap(([name, followsLog]) => {
+        const schedule = followsLog ? logs : scans;
+        return [...(schedule ? [call("alter_stream", name, { options: { schedule } })] : []), call("start", name)];
+      });
     },
     back: button("Back", () => guide.go(-1)),
     confirm: "Start",
-    async submit(calls) {
-      for (const made of calls) await run(made);
+    async submit(calls, _, report) {
+      for (const [place, made] of calls.entries()) await run(made).then(() => report(place + 1));
       say(h("p", {}, `Started ${counted(guide.streams.size, "stream")}.`));
       location.assign("#/streams");
     },

@@ -51,7 +51,7 @@ export function action({ label, title, about, fields = [], call, weight, then })
 
 /**
  * A button for a call that changes nothing, and so is made at once.
- * @param {string} label @param {string} title @param {Call[]} calls @param {() => Promise<Child>} load
+ * @param {string} label @param {string} title @param {Call[]} calls @param {(signal: AbortSignal) => Promise<Child>} load
  * @returns {HTMLElement}
  */
 export function look(label, title, calls, load) {
@@ -60,7 +60,9 @@ export function look(label, title, calls, load) {
     /** @param {() => void} close @returns {Child} */
     const content = (close) =>
       h("div", { class: "stack" }, result, sameInSql(calls), h("div", { class: "buttons end" }, button("Close", close)));
-    dialog(title, content).classList.add("wide");
-    replace(result, await load().catch(failure));
+    const [element, looking] = [dialog(title, content), new AbortController()];
+    element.classList.add("wide");
+    element.addEventListener("close", () => looking.abort());
+    replace(result, await load(looking.signal).catch(failure));
   });
 }

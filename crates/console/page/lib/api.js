@@ -23,8 +23,8 @@ export function parseExactly(text) {
   );
 }
 
-/** @param {string} method @param {string} path @param {Arguments} values @returns {Promise<string>} */
-export async function request(method, path, values = {}) {
+/** @param {string} method @param {string} path @param {Arguments} values @param {AbortSignal} [signal] @returns {Promise<string>} */
+export async function request(method, path, values = {}, signal) {
   const given = Object.entries(values).filter(([, value]) => value !== undefined);
   const hasBody = method === "POST" || method === "PATCH";
   const query = hasBody ? "" : String(new URLSearchParams(given.map(([name, value]) => [name, String(value)])));
@@ -33,6 +33,7 @@ export async function request(method, path, values = {}) {
   try {
     const response = await fetch(`api/v1/${path}${query && "?"}${query}`, {
       method,
+      signal,
       headers: { "X-Requested-With": "page", "Content-Type": "application/json" },
       body: hasBody ? JSON.stringify(values) : null,
     });
@@ -44,6 +45,7 @@ export async function request(method, path, values = {}) {
     const isOurs = response.headers.get("Content-Type") === "application/problem+json";
     problem = new Problem(isOurs ? JSON.parse(text) : { status: response.status, detail: `HTTP ${response.status}` });
   } catch {
+    signal?.throwIfAborted();
     problem = new Problem({ status: 502, detail: "the console does not answer" });
   }
   connection.dispatchEvent(problem.isOutage ? new CustomEvent("down", { detail: problem.message }) : new Event("up"));
@@ -61,9 +63,12 @@ export async function all(path, query) {
   return /** @type {List<T>} */ (await get(path, query)).items;
 }
 
-/** For lists that hold users' rows. @template T @param {string} path @param {Arguments} [query] @returns {Promise<List<T>>} */
-export async function rows(path, query) {
-  return /** @type {List<T>} */ (parseExactly(await request("GET", path, query)));
+/**
+ * For lists that hold users' rows.
+ * @template T @param {string} path @param {Arguments} [query] @param {AbortSignal} [signal] @returns {Promise<List<T>>}
+ */
+export async function rows(path, query, signal) {
+  return /** @type {List<T>} */ (parseExactly(await request("GET", path, query, signal)));
 }
 
 /** @template [T=Outcome] @param {Call} call @returns {Promise<T>} */

@@ -47,11 +47,19 @@ function literal(value) {
   return `'${(typeof value === "string" ? value : JSON.stringify(value)).replaceAll("'", "''")}'`;
 }
 
+/** A value without the secrets that the views hide too. @param {string} name @param {unknown} value @returns {unknown} */
+function masked(name, value) {
+  if (name === "password" || name === "hash_key") return "...";
+  if (name === "url") return String(value).replace(/^(\w+:\/\/[^:/@]*:).*@/s, "$1...@").replace(/^(https?:\/\/[^/?#]*)[/?#].+/is, "$1/...");
+  if (name !== "options") return value;
+  return Object.fromEntries(Object.entries(Object(value)).map(([key, part]) => [key, masked(key === "smtp" ? "url" : key, part)]));
+}
+
 /** @param {Call} made @returns {string} */
 export function sqlOf(made) {
   const named = Object.entries(made.arguments)
     .filter(([, value]) => value !== undefined)
-    .map(([name, value]) => `${name} => ${literal(name === "password" ? "..." : value)}`);
+    .map(([name, value]) => `${name} => ${literal(masked(name, value))}`);
   const list = made.subject === undefined ? named : [literal(made.subject), ...named];
   return `SELECT ${GIVE_ROWS.includes(made.function) ? "* FROM " : ""}inflow.${made.function}(${list.join(", ")});`;
 }

@@ -45,17 +45,22 @@ export function update(parent, ...children) {
   updateChildren(parent, h("div", {}, children));
 }
 
+/** An element with a `data-key` stays that item's, wherever it moves. @param {Node} node @returns {string | null} */
+const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
 /** @param {Element} shown @param {Element} wanted @returns {void} */
 function updateChildren(shown, wanted) {
-  const [before, after] = [[...shown.childNodes], [...wanted.childNodes]];
-  for (const extra of before.slice(after.length)) extra.remove();
-  after.forEach((node, place) => {
-    const old = before[place];
-    if (!old) shown.append(node);
-    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
-    else if (old instanceof Element && node instanceof Element) updateElement(old, node);
+  const before = [...shown.childNodes];
+  const spare = Map.groupBy(before, keyOf);
+  const after = [...wanted.childNodes].map((node) => {
+    const old = spare.get(keyOf(node))?.shift();
+    if (old?.nodeName !== node.nodeName) return node;
+    if (old instanceof Element && node instanceof Element) updateElement(old, node);
     else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+    return old;
   });
+  for (const gone of new Set(before).difference(new Set(after))) gone.remove();
+  after.forEach((node, place) => node === shown.childNodes[place] || shown.insertBefore(node, shown.childNodes[place]));
 }
 
 /** @param {Element} shown @param {Element} wanted @returns {void} */

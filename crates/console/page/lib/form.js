@@ -2,7 +2,7 @@
 
 import { Problem, parseExactly } from "./api.js";
 import { h, replace, update } from "./dom.js";
-import { failure, sameInSql } from "./parts.js";
+import { failure, sameInSql, say } from "./parts.js";
 
 /**
  * @typedef {object} Field
@@ -42,8 +42,10 @@ export function read(form, fields) {
     if (text === "") return [];
     if (type === "checkbox") return [[name, true]];
     if (type === "list") return [[name, text.split(",").map((item) => item.trim())]];
+    if (type !== "json") return [[name, text]];
+    if (!text.startsWith("{")) throw new Problem({ detail: `"${label}" must be a JSON object, in braces` });
     try {
-      return [[name, type === "json" ? parseExactly(text) : text]];
+      return [[name, parseExactly(text)]];
     } catch (cause) {
       throw new Problem({ detail: `"${label}" is not valid JSON`, explanation: /** @type {Error} */ (cause).message });
     }
@@ -56,7 +58,7 @@ export function read(form, fields) {
  * @param {object} parts
  * @param {Child} parts.content
  * @param {(form: HTMLFormElement) => Call[]} parts.calls
- * @param {(calls: Call[], form: HTMLFormElement) => Promise<unknown>} parts.submit
+ * @param {(calls: Call[], form: HTMLFormElement, report: (done: number) => void) => Promise<unknown>} parts.submit
  * @param {string} parts.confirm The main button's label.
  * @param {boolean} [parts.isDangerous]
  * @param {Child} [parts.back] Another way out.
@@ -82,11 +84,15 @@ export function form({ content, calls, submit, confirm, isDangerous, back }) {
     main.ariaDisabled = "true";
     replace(fault);
     try {
-      await submit(calls(element), element);
+      const made = calls(element);
+      await submit(made, element, (done) => replace(main, `${done} of ${made.length} done`));
     } catch (error) {
       replace(fault, failure(error));
       fault.scrollIntoView({ block: "nearest" });
+      // It was closed, or left, while the call ran.
+      if (!element.isConnected) say(h("p", {}, `"${confirm}" failed`), failure(error));
     }
+    replace(main, confirm);
     main.ariaDisabled = null;
   };
   element.dispatchEvent(new Event("input"));

@@ -10,10 +10,16 @@ import { byId, h, replace } from "./dom.js";
  * @typedef {[title: Child, cell: (row: T) => Child, classes?: string]} Column
  */
 
-/** @template T @param {string} label @param {T[]} rows @param {Column<T>[]} columns @returns {HTMLElement} */
-export function table(label, rows, columns) {
+/**
+ * @template T
+ * @param {string} label @param {T[]} rows @param {Column<T>[]} columns @param {(row: T) => string | number} [key]
+ * @returns {HTMLElement}
+ */
+export function table(label, rows, columns, key) {
   const titles = columns.map(([title, , classes]) => h("th", { scope: "col", class: classes }, title));
-  const lines = rows.map((row) => h("tr", {}, columns.map(([, cell, classes]) => h("td", { class: classes }, cell(row)))));
+  const lines = rows.map((row) =>
+    h("tr", { "data-key": key?.(row) }, columns.map(([, cell, classes]) => h("td", { class: classes }, cell(row)))),
+  );
   const whole = h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, lines));
   return h("div", { class: "table", role: "group", "aria-label": label, tabindex: 0 }, whole);
 }

@@ -44,7 +44,7 @@ export function jobTable(list, withStream) {
     ["Inserted", (job) => count(job.rows_inserted), "minor number"],
     ["Updated", (job) => count(job.rows_updated), "minor number"],
     ["Deleted", (job) => count(job.rows_deleted), "minor number"],
-  ]);
+  ], (job) => job.id);
 }
 
 /**

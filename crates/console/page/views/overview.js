@@ -27,7 +27,7 @@ export function streamTable(streams) {
     ["Mode", (stream) => stream.mode, "minor tight"],
     ["Last success", (stream) => when(stream.last_success), "tight"],
     ["Next run", next, "minor tight"],
-  ]);
+  ], (stream) => stream.name);
 }
 
 /** @param {Stream} stream @returns {Child} */

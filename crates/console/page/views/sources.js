@@ -82,7 +82,7 @@ function draw(list) {
   if (list.length === 0) return nothing("There are no sources yet.");
   return list.map((source) => {
     const words = h("div", {}, h("h2", {}, source.name), h("p", { class: "quiet" }, `${source.url}, owned by ${source.owner}`));
-    return h("div", { class: "card heading" }, words, actions(source));
+    return h("div", { class: "card heading", "data-key": source.name }, words, actions(source));
   });
 }
 

@@ -59,7 +59,7 @@ export function streamActions(stream, isWildcard) {
       call: calling("verify"),
       then: ({ jobs }) => jobs?.length && location.assign(`#/jobs/${jobs[0]}`),
     }),
-    !isWildcard && look("Preview", `Preview of ${name}`, sampleCalls(name), () => sample(name)),
+    !isWildcard && look("Preview", `Preview of ${name}`, sampleCalls(name), (signal) => sample(name, signal)),
     paused
       ? action({ label: "Resume", title: `Resume ${name}`, about: "Its schedule holds again.", call: calling("resume") })
       : action({ label: "Pause", title: `Pause ${name}`, about: "Its schedule stops. An open job goes on.", call: calling("pause") }),
@@ -77,7 +77,7 @@ export function streamActions(stream, isWildcard) {
     action({
       label: "Drop",
       title: `Drop ${name}`,
-      about: "Its cursor and its jobs go with it.",
+      about: isWildcard ? "The streams of all its tables go with it, and their cursors and jobs." : "Its cursor and its jobs go with it.",
       weight: "danger",
       fields: [{ name: "drop_target", label: `Drop ${isWildcard ? "its tables" : stream.target} too`, type: "checkbox" }],
       call: calling("drop_stream"),

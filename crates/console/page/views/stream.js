@@ -1,6 +1,6 @@
 // One stream: how it is doing, its runs, and what it has met.
 
-import { all, get, pathOf, rows } from "../lib/api.js";
+import { all, parseExactly, pathOf, request, rows } from "../lib/api.js";
 import { h, replace } from "../lib/dom.js";
 import { count, counted, datum, duration, when } from "../lib/format.js";
 import { isBusy, live } from "../lib/live.js";
@@ -27,14 +27,15 @@ const LISTED = 10;
 async function load(name) {
   /** @template T @param {string} part @returns {Promise<List<T>>} */
   const newest = (part) => rows(pathOf("streams", name, part), { limit: LISTED });
-  const [stream, children, jobs, changes, rejects, files] = await Promise.all([
-    get(pathOf("streams", name)),
+  const [text, children, jobs, changes, rejects, files] = await Promise.all([
+    request("GET", pathOf("streams", name)),
     all("streams", { parent: name }),
     all("jobs", { stream: name, limit: CHARTED }),
     newest("schema_changes"),
     newest("rejects"),
     newest("files"),
   ]);
+  const stream = { ...JSON.parse(text), options: /** @type {Stream} */ (parseExactly(text)).options };
   return { stream, children, jobs, changes, rejects, files };
 }
 
@@ -45,7 +46,7 @@ async function load(name) {
  */
 function newest(title, view, { items, next }, columns) {
   const more = next !== null && h("p", { class: "quiet" }, `These are the first ${LISTED}. inflow.${view} has them all.`);
-  return section(title, items.length > 0 ? table(title, items, columns) : nothing("None."), more);
+  return section(title, items.length > 0 ? table(title, items, columns) : nothing("None that your role may see."), more);
 }
 
 /** @param {Stream} stream @returns {Child} */

@@ -45,7 +45,7 @@ function card(kind, { name, state, last_success, last_job, last_error, hint, war
   const drop = action({ label: "Drop", title: `Drop ${name}`, about: "Its jobs go with it.", weight: "danger", call: () => call(`drop_${kind}`, name) });
   return h(
     "div",
-    { class: "card stack" },
+    { class: "card stack", "data-key": name },
     h("div", { class: "heading" }, h("h3", {}, name, " ", badge(state)), h("div", { class: "buttons" }, run, drop)),
     h("div", { class: "stack" }, last_error && callout("bad", last_error, { hint }), warning && callout("warn", warning)),
     facts({ ...known, "Last success": when(last_success) ?? "never", "Last job": last_job !== null && link("jobs", last_job) }),

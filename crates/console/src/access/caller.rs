@@ -93,7 +93,7 @@ impl Caller {
     async fn lease(&self) -> Answer<Lease<'_>> {
         let (app, role) = (&self.app, &self.credentials.role);
         // The turn comes first, or any number of guesses could pass the throttle together and then queue.
-        let turn = app.pool.turn().await?;
+        let turn = app.pool.turn(role).await?;
         if let Proof::Password(Client(client)) = self.proof
             && let Some(wait) = app.throttle.wait(client, role, Instant::now())
         {
@@ -107,7 +107,7 @@ impl Caller {
             match &self.proof {
                 Proof::Session(token) => app.sessions.end(token),
                 Proof::Password(Client(client)) => {
-                    app.throttle.fail(*client, role, Instant::now());
+                    app.throttle.fail(*client, role, self.credentials.digest(), Instant::now());
                     eprintln!("inflow-console: a login as {role:?} from {client} failed");
                     tokio::time::sleep(AFTER_FAILURE).await;
                 }
@@ -129,6 +129,21 @@ impl Caller {
     pub async fn value<T: DeserializeOwned>(&self, statement: Statement) -> Answer<(T, Vec<Notice>)> {
         let (mut rows, notices) = self.run(statement.value()).await?;
         Ok((rows.pop().ok_or_else(|| Error::internal("a call gave no result"))?, notices))
+    }
+
+    /// 403 for a stream, transformation or notification that the role only watches. The calls would say that there is none.
+    pub async fn must_not_be_anothers(&self, name: &str) -> Answer<()> {
+        let owned = Statement::new(
+            "SELECT pg_catalog.pg_has_role(owner, 'USAGE')
+             FROM (SELECT name, owner FROM inflow.streams UNION ALL SELECT name, owner FROM inflow.transformations
+                   UNION ALL SELECT name, owner FROM inflow.notifications) all_kinds",
+        );
+        match self.rows(owned.filter("name =", Some(name)).value()).await?[..] {
+            [false] => Err(Error::new(Code::NO_RIGHT, format!("\"{name}\" is another role's"))
+                .hint("Log in as its owner.")
+                .into()),
+            _ => Ok(()),
+        }
     }
 
     /// The one row of a `kind` of thing, or 404.

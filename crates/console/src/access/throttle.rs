@@ -1,7 +1,7 @@
 //! Slowing the guessing of passwords.
 //!
 //! Failures count by client and role, so that a stranger cannot lock a role out. A client that fails under many names is
-//! slowed for all of them.
+//! slowed for all of them. The same wrong password again is no guess, and would let a forgotten script lock out its neighbours.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -23,6 +23,8 @@ pub struct Throttle(Mutex<HashMap<Key, Failures>>);
 struct Failures {
     count: u32,
     last: Instant,
+    /// Of the last wrong login.
+    digest: [u8; 32],
 }
 
 impl Throttle {
@@ -37,11 +39,14 @@ impl Throttle {
         wait(Some(role), FREE_TRIES).max(wait(None, FREE_ROLES))
     }
 
-    pub fn fail(&self, client: IpAddr, role: &str, now: Instant) {
+    pub fn fail(&self, client: IpAddr, role: &str, digest: [u8; 32], now: Instant) {
         let mut all = self.all();
+        if all.get(&key(client, Some(role))).is_some_and(|failures| failures.digest == digest) {
+            return;
+        }
         let mut count = |role: Option<&str>| {
-            let failures = all.entry(key(client, role)).or_insert(Failures { count: 0, last: now });
-            *failures = Failures { count: failures.count.saturating_add(1), last: now };
+            let failures = all.entry(key(client, role)).or_insert(Failures { count: 0, last: now, digest });
+            *failures = Failures { count: failures.count.saturating_add(1), last: now, digest };
             failures.count
         };
         if count(Some(role)) == 1 {
@@ -78,8 +83,8 @@ mod tests {
     #[test]
     fn waits_double_up_to_a_minute_and_are_forgotten() {
         let (throttle, now, me) = (Throttle::default(), Instant::now(), client("192.0.2.1"));
-        let fail = |_| {
-            throttle.fail(me, "ann", now);
+        let fail = |guess| {
+            throttle.fail(me, "ann", [guess; 32], now);
             throttle.wait(me, "ann", now).map_or(0, |wait| wait.as_secs())
         };
         assert_eq!((0..12).map(fail).collect::<Vec<_>>(), [0, 0, 0, 0, 2, 4, 8, 16, 32, 60, 60, 60]);
@@ -87,7 +92,7 @@ mod tests {
         assert_eq!(throttle.wait(me, "bob", now), None);
         assert_eq!(throttle.wait(client("192.0.2.2"), "ann", now), None);
         throttle.sweep(now + MEMORY);
-        assert_eq!(fail(0), 0);
+        assert_eq!([7; 10].map(fail), [0; 10]);
     }
 
     #[test]
@@ -95,7 +100,7 @@ mod tests {
         let (throttle, now) = (Throttle::default(), Instant::now());
         for number in 0..FREE_ROLES {
             assert_eq!(throttle.wait(client("2001:db8::1"), "ann", now), None);
-            throttle.fail(client(&format!("2001:db8::{number}")), &format!("role{number}"), now);
+            throttle.fail(client(&format!("2001:db8::{number}")), &format!("role{number}"), [0; 32], now);
         }
         assert!(throttle.wait(client("2001:db8::1"), "ann", now).is_some());
         assert_eq!(throttle.wait(client("2001:db8:0:1::1"), "ann", now), None);

@@ -7,6 +7,7 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use inflow_engine::batch::{Written, clean_json};
 use inflow_engine::{Code, Error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,17 @@ impl From<QueryRejection> for Problem {
 pub struct Name {
     /// Percent-encoded.
     pub name: String,
+}
+
+/// A filter's value, if it is one of `known`. A mistyped one would find nothing, and so hide what it looks for.
+pub fn one_of(name: &str, value: Option<String>, known: &[&str]) -> Answer<Option<String>> {
+    match value {
+        Some(value) if !known.contains(&value.as_str()) => Err(Problem::bad_request(
+            format!("\"{value}\" is no {name}"),
+            &format!("Use one of: {}.", known.join(", ")),
+        )),
+        value => Ok(value),
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -127,7 +139,8 @@ impl<S: Sync + Send> FromRequest<S> for Upload {
 impl Upload {
     /// No body at all counts as `{}`.
     pub fn json<T: DeserializeOwned>(&self) -> Answer<T> {
-        if !self.bytes.is_empty() && self.media_type != "application/json" {
+        if !self.bytes.is_empty() && !["application/json", "application/merge-patch+json"].contains(&&*self.media_type)
+        {
             let error = Error::new(Code::NOT_SUPPORTED, format!("the body's type is \"{}\"", self.media_type));
             let hint = "Send JSON, with the header Content-Type: application/json.";
             return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error.hint(hint)));
@@ -137,15 +150,25 @@ impl Upload {
         if let Err(cause) = serde_json::from_slice::<serde::de::IgnoredAny>(bytes) {
             return Err(Problem::bad_request(format!("the body is not valid JSON: {cause}"), "Send JSON, in UTF-8."));
         }
+        // PostgreSQL's own refusal would put the JSON around it in its log.
+        if clean_json(bytes).1 != Written::Exact {
+            let error = Error::new(Code::BAD_CHARACTER, "the body holds a NUL, or bytes that are not UTF-8");
+            return Err(error.hint("PostgreSQL cannot store those. Leave them out.").into());
+        }
         // Left alone, serde would fill the fields from a list, in their order.
         if !bytes.trim_ascii_start().starts_with(b"{") {
             return Err(Error::invalid("the body is not a JSON object", SEE_DOCUMENT).into());
         }
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes)).map_err(|cause| {
-            // Its own words would repeat a password that was sent as a number.
-            let message = match cause.path().to_string().as_str() {
-                "password" if cause.inner().to_string().starts_with("invalid") => "password must be a string".into(),
-                _ => cause.to_string(),
+            // Its own words would repeat a value of the wrong type, which may be a secret.
+            let message = match cause
+                .inner()
+                .to_string()
+                .strip_prefix("invalid")
+                .and_then(|words| words.rsplit_once(", expected "))
+            {
+                Some((_, wanted)) => format!("{} must be {wanted}", cause.path()),
+                None => cause.to_string(),
             };
             Error::invalid(format!("the body does not fit this request: {message}"), SEE_DOCUMENT).into()
         })

@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::input::{Body, Nothing, Paging, Path, Query, with};
+use super::input::{Body, Nothing, Paging, Path, Query, one_of, with};
 use super::output::{List, Listed, Started, Time};
 use crate::access::Caller;
 use crate::database::Statement;
@@ -143,8 +143,11 @@ async fn list_jobs(caller: Caller, Query(filter): Query<Filter>) -> Listed<Job> 
     let newest: Option<i64> = caller.value(newest.filter("stream =", filter.stream.as_ref())).await?.0;
     let wanted = Statement::new(JOBS)
         .filter("stream =", filter.stream)
-        .filter("kind =", filter.kind)
-        .filter("state =", filter.state)
+        .filter(
+            "kind =",
+            one_of("kind", filter.kind, &["sync", "backfill", "verify", "transformation", "notification"])?,
+        )
+        .filter("state =", one_of("state", filter.state, &["queued", "running", "succeeded", "failed", "cancelled"])?)
         .filter("parent =", filter.parent);
 
     // A view that hides rows lets no ORDER BY reach an index, so all that pass are sorted. Ranges of ids do reach it.
@@ -194,6 +197,7 @@ async fn cancel(
     _: Query<Nothing>,
     Body(how): Body<Nothing>,
 ) -> Answer<Json<Cancelled>> {
+    caller.must_not_be_anothers(&find(&caller, id).await?.stream).await?;
     let (cancelled, _) = caller.value(Statement::call("cancel", with("job", id, how))).await?;
     Ok(Json(Cancelled { cancelled }))
 }
@@ -207,5 +211,6 @@ async fn retry(
     _: Query<Nothing>,
     Body(how): Body<Retry>,
 ) -> Answer<Started> {
+    caller.must_not_be_anothers(&find(&caller, id).await?.stream).await?;
     Started::by(&caller, Statement::call("retry", with("job", id, how))).await
 }

@@ -15,7 +15,7 @@ use utoipa::{PartialSchema, ToSchema};
 use super::input::Paging;
 use crate::access::Caller;
 use crate::database::{Notice, Statement};
-use crate::problem::Answer;
+use crate::problem::{Answer, Problem};
 
 const IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -95,7 +95,7 @@ impl Named {
 
     /// Runs an `add_` call. `kind` is the last part of the collection's path.
     pub async fn added(caller: &Caller, kind: &str, call: Statement) -> Answer<Response> {
-        let named = Named::by(caller, call).await?;
+        let named = Named::by(caller, call).await.map_err(Problem::of_body)?;
         let place = format!("/api/v1/{kind}/{}", utf8_percent_encode(&named.name, IN_A_NAME));
         Ok((StatusCode::CREATED, [(LOCATION, place)], named).into_response())
     }
@@ -116,7 +116,7 @@ pub struct Changed {
 
 impl Changed {
     pub async fn by(caller: &Caller, call: Statement) -> Answer<Json<Changed>> {
-        caller.value(call).await.map(|(streams, notices)| Json(Changed { streams, notices }))
+        caller.value(call).await.map(|(streams, notices)| Json(Changed { streams, notices })).map_err(Problem::of_body)
     }
 }
 

@@ -81,7 +81,7 @@ async fn apply(caller: Caller, Query(beside): Query<Beside>, upload: Upload) -> 
             "Send the file with that Content-Type, or put all arguments in a JSON body.",
         ));
     };
-    List::whole(&caller, Statement::call("apply", arguments)).await
+    List::whole(&caller, Statement::call("apply", arguments)).await.map_err(Problem::of_body)
 }
 
 /// One source's streams as a replication file

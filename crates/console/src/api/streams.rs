@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::input::{Body, IfExists, Name, Nothing, Object, Paging, Path, Query, with};
+use super::input::{Body, IfExists, Name, Nothing, Object, Paging, Path, Query, one_of, with};
 use super::output::{Changed, Exact, List, Listed, Named, Time};
 use crate::access::Caller;
 use crate::database::Statement;
@@ -145,8 +145,13 @@ struct File {
     error: Option<String>,
 }
 
-/// The calls would read an unknown name as a glob or a list, and act on other streams.
-pub async fn must_exist(caller: &Caller, name: &str) -> Answer<()> {
+/// The calls would read a name that the role does not own as a glob or a list, and act on other streams.
+pub async fn must_own(caller: &Caller, name: &str) -> Answer<()> {
+    must_exist(caller, name).await?;
+    caller.must_not_be_anothers(name).await
+}
+
+async fn must_exist(caller: &Caller, name: &str) -> Answer<()> {
     let find = Statement::new("SELECT true FROM inflow.streams").filter("name =", Some(name)).value();
     caller.find::<bool>("stream", name, find).await.map(drop)
 }
@@ -167,7 +172,9 @@ fn streams(name: Option<&str>, filter: Filter) -> Statement {
 /// The streams that you may see, and how each is doing
 #[utoipa::path(get, path = "/streams", tag = "streams", params(Filter), responses((status = OK, body = List<Stream>)))]
 async fn list_streams(caller: Caller, Query(filter): Query<Filter>) -> Listed<Stream> {
-    List::whole(&caller, streams(None, filter)).await
+    let state =
+        one_of("state", filter.state, &["new", "loading", "ok", "running", "failing", "stale", "paused", "missing"])?;
+    List::whole(&caller, streams(None, Filter { state, ..filter })).await
 }
 
 /// Check a stream against its source, and add it
@@ -192,7 +199,7 @@ async fn alter_stream(
     _: Query<Nothing>,
     Body(change): Body<StreamChange>,
 ) -> Answer<Json<Changed>> {
-    must_exist(&caller, &name).await?;
+    must_own(&caller, &name).await?;
     Changed::by(&caller, Statement::call("alter_stream", with("streams", name, change))).await
 }
 
@@ -205,7 +212,7 @@ async fn drop_stream(
     Query(how): Query<Dropping>,
     _: Body<Nothing>,
 ) -> Answer<Json<Changed>> {
-    match must_exist(&caller, &name).await {
+    match must_own(&caller, &name).await {
         Err(problem) if problem.is(StatusCode::NOT_FOUND) && how.missing_ok == Some(true) => Ok(Json::default()),
         Err(problem) => Err(problem),
         Ok(()) => Changed::by(&caller, Statement::call("drop_stream", with("streams", name, how))).await,

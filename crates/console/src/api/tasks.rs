@@ -131,6 +131,7 @@ async fn drop_transformation(
     Query(how): Query<Dropping>,
     _: Body<Nothing>,
 ) -> Answer<Json<Named>> {
+    caller.must_not_be_anothers(&name).await?;
     let call = Statement::call("drop_transformation", with("name", &name, how));
     Named::dropped(&caller, name, call).await
 }
@@ -144,6 +145,7 @@ async fn run_transformation(
     _: Query<Nothing>,
     Body(how): Body<Nothing>,
 ) -> Answer<Started> {
+    caller.must_not_be_anothers(&name).await?;
     Started::by(&caller, Statement::call("run_transformation", with("name", name, how))).await
 }
 
@@ -181,6 +183,7 @@ async fn drop_notification(
     Query(how): Query<Dropping>,
     _: Body<Nothing>,
 ) -> Answer<Json<Named>> {
+    caller.must_not_be_anothers(&name).await?;
     let call = Statement::call("drop_notification", with("name", &name, how));
     Named::dropped(&caller, name, call).await
 }

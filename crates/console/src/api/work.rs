@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::input::{Body, Name, Nothing, Object, Path, Query, with};
 use super::output::{Changed, Exact, List, Listed, Started};
-use super::streams::must_exist;
+use super::streams::must_own;
 use crate::access::Caller;
 use crate::database::Statement;
 use crate::problem::Answer;
@@ -77,7 +77,7 @@ struct Sample {
 }
 
 async fn call(caller: &Caller, function: &'static str, stream: Name, rest: impl Serialize) -> Answer<Statement> {
-    must_exist(caller, &stream.name).await?;
+    must_own(caller, &stream.name).await?;
     Ok(Statement::call(function, with("streams", stream.name, rest)))
 }
 
@@ -159,6 +159,6 @@ async fn plan(caller: Caller, Path(stream): Path<Name>, Query(how): Query<Nothin
 #[utoipa::path(get, path = "/streams/{name}/preview", tag = "streams", params(Name, Sample),
     responses((status = OK, body = List<Exact>)))]
 async fn preview(caller: Caller, Path(Name { name }): Path<Name>, Query(sample): Query<Sample>) -> Listed<Exact> {
-    must_exist(&caller, &name).await?;
+    must_own(&caller, &name).await?;
     List::whole(&caller, Statement::call("preview", with("stream", name, sample)).value()).await
 }

@@ -31,7 +31,7 @@ pub struct Credentials {
 
 impl Credentials {
     /// Stands for both, so that comparing it tells nothing of the password by its timing.
-    pub(super) fn digest(&self) -> [u8; 32] {
+    pub fn digest(&self) -> [u8; 32] {
         Sha256::new().chain_update(&self.role).chain_update([0]).chain_update(self.password.reveal()).finalize().into()
     }
 }

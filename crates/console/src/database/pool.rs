@@ -1,5 +1,6 @@
 //! A bounded number of connections, each reused only by requests that bring the password it was opened with.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -24,12 +25,15 @@ pub struct Pool {
     address: Address,
     must_ask: bool,
     turns: Arc<Semaphore>,
+    /// A role's requests get no more turns at once than `share`, so that its slow ones do not hold up the others'.
+    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
+    share: usize,
     /// The one used longest ago comes first.
     idle: Mutex<Vec<Link>>,
 }
 
 /// The right to use one connection.
-pub struct Turn(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+pub struct Turn(#[expect(dead_code, reason = "held for its drop")] [OwnedSemaphorePermit; 2]);
 
 pub struct Lease<'a> {
     pool: &'a Pool,
@@ -44,15 +48,20 @@ impl Pool {
             address: settings.database.clone(),
             must_ask: !settings.allow_no_password,
             turns: Arc::new(Semaphore::new(settings.max_connections)),
+            shares: Mutex::default(),
+            share: (settings.max_connections * 3).div_ceil(5),
             idle: Mutex::default(),
         }
     }
 
-    pub async fn turn(&self) -> Answer<Turn> {
-        let permit = timeout(LONGEST_WAIT, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
-        permit.map(Turn).ok_or_else(|| {
-            let error =
-                Error::new(Code::TOO_MANY_CONNECTIONS, "all of the console's connections were busy for 30 seconds");
+    pub async fn turn(&self, role: &str) -> Answer<Turn> {
+        let share = self.shares().entry(role.into()).or_insert_with(|| Arc::new(Semaphore::new(self.share))).clone();
+        let both = async { Some([share.acquire_owned().await.ok()?, self.turns.clone().acquire_owned().await.ok()?]) };
+        timeout(LONGEST_WAIT, both).await.ok().flatten().map(Turn).ok_or_else(|| {
+            let error = Error::new(
+                Code::TOO_MANY_CONNECTIONS,
+                "the connections that this role may use were busy for 30 seconds",
+            );
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.hint("Try again, or raise --max-connections."))
         })
     }
@@ -77,7 +86,12 @@ impl Pool {
     }
 
     pub fn sweep(&self) {
+        self.shares().retain(|_, share| Arc::strong_count(share) > 1);
         self.idle().retain(|link| !link.is_closed() && link.opened.elapsed() < LIFETIME);
+    }
+
+    fn shares(&self) -> MutexGuard<'_, HashMap<String, Arc<Semaphore>>> {
+        self.shares.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Link>> {

@@ -15,7 +15,7 @@ const FRESH: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Health(Mutex<Option<(Instant, Result<(), String>)>>);
 
-/// Whether the console runs and its database takes logins
+/// Whether the console runs and its database's server takes logins
 #[utoipa::path(get, path = "/healthz", tag = "monitoring", security(()),
     responses((status = OK, body = String, content_type = "text/plain")))]
 pub async fn health(State(app): State<Shared>) -> Answer<&'static str> {
