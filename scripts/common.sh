@@ -67,13 +67,14 @@ build_console() {
 
 # start_console SERVER-DIR DATABASE: runs $console until the run ends, and sets $console_url.
 start_console() {
-    mkdir -p "$run/console"
-    setsid "$console" --database "postgresql://127.0.0.1:$(cat "$1/port")/$2" --listen 127.0.0.1:0 >"$run/console/log" 2>&1 </dev/null 9>&- &
-    echo $! >"$run/console/pid"
+    local dir=$run/console-$2
+    mkdir "$dir"
+    setsid "$console" --database "postgresql://127.0.0.1:$(cat "$1/port")/$2" --listen 127.0.0.1:0 >"$dir/log" 2>&1 </dev/null 9>&- &
+    echo $! >"$dir/pid"
     disown
     # shellcheck disable=SC2034
-    until console_url=$(grep -so 'http://.*' "$run/console/log"); do
-        kill -0 $! 2>/dev/null || fail "the console did not start: $(cat "$run/console/log")"
+    until console_url=$(grep -so 'http://.*' "$dir/log"); do
+        kill -0 $! 2>/dev/null || fail "the console did not start: $(cat "$dir/log")"
         sleep 0.05
     done
 }

@@ -3,7 +3,7 @@
 # The status view and the console, as the history of jobs grows.
 
 say "1,000 streams, with 10,000 jobs kept and with a million"
-build_console release
+console=$CARGO_TARGET_DIR/release/inflow-console
 quietly "CREATE ROLE watcher LOGIN PASSWORD 'bench'"
 declare -A consoles
 for kept in 10000 1000000; do
@@ -44,7 +44,10 @@ for round in $(seq "$rounds"); do
 done
 requests 250 "${consoles[1000000]}/{streams,jobs,streams/copies.t500,jobs?stream=copies.t500}" --parallel --parallel-immediate --parallel-max 50
 
-row "inflow.status, a million jobs" "$(median status_1000000)" "10,000 jobs" "$(median status_10000)" ms 2
-row "the overview's requests" "$(median overview_1000000)" "10,000 jobs" "$(median overview_10000)" ms 2
-row "two lists of the newest jobs" "$(median jobs_1000000)" "10,000 jobs" "$(median jobs_10000)" ms
-echo "50 clients at once: 1,000 requests, and no error" >>"$run/report"
+for kept in 10000 1000000; do scripts/server stop "$run/console-kept_$kept"; done
+
+for each in "status:inflow.status" "overview:The overview" "jobs:The newest jobs"; do
+    work "${each#*:}, a million jobs" "${each%%:*}_1000000" ms
+    against "10,000 jobs" "${each%%:*}_10000" "$([ "${each%%:*}" = jobs ] || echo 2)"
+done
+line "50 clients, 1,000 requests" "no error" "" "" "" "" ""

@@ -10,7 +10,6 @@ quietly "CREATE TABLE orders ($columns, PRIMARY KEY (id)); CREATE TABLE ticks (i
     SELECT inflow.add_source('wal', 'postgresql://reader@127.0.0.1:$second_port/postgres', password => 'bench');
     SELECT inflow.add_source('binlog', 'mariadb://reader@127.0.0.1:$port/bench', password => 'bench');
     SELECT inflow.add_stream(source, name, mode => 'log') FROM unnest('{wal,binlog}'::text[]) source, unnest('{orders,ticks}'::text[]) name"
-await() { echo "DO \$\$ BEGIN WHILE NOT ($1) LOOP PERFORM pg_sleep(0.01); END LOOP; END \$\$"; }
 quietly "CREATE SUBSCRIPTION core CONNECTION 'host=127.0.0.1 port=$second_port user=reader password=bench dbname=postgres' PUBLICATION core"
 quietly "$(await "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")"
 quietly "ALTER SUBSCRIPTION core DISABLE"
@@ -21,7 +20,7 @@ check_logs() {
     expect_orders
     check_orders binlog.orders
     expected=$(second -c "$(digest orders "$order_values")")
-    for table in "$@"; do check_orders "$table"; done
+    check_orders "$@"
 }
 for round in $(seq "$rounds"); do
     for size in large small; do
@@ -72,15 +71,19 @@ quietly "DROP SUBSCRIPTION core"
 say "one transaction of 2,000,000 rows"
 my_logged -e "UPDATE bench.orders SET quantity = quantity + 1"
 second -c "UPDATE orders SET quantity = quantity + 1"
-for source in binlog wal; do watched "${source}_memory" quietly "CALL inflow.sync('$source.orders')"; done
+for source in binlog wal; do timed "${source}_huge" "CALL inflow.sync('$source.orders')"; done
 check_logs wal.orders
 quietly "SELECT inflow.drop_stream('source:wal, source:binlog', drop_target => true); DROP TABLE orders, ticks"
 quietly "SELECT inflow.drop_source('wal')"
 scripts/server stop "$run/second"
 
 for source in binlog wal; do
-    row "$source, 2 transactions" "$(median ${source}_large)" subscription "$(median core_large)" s 0.8
-    row "$source, 20,000 transactions" "$(median ${source}_small)" subscription "$(median core_small)" s 0.8
-    row "$source, lag at 1,000 a second" "$(median ${source}_lag)" subscription "$(median core_lag)" ms 20
-    row "memory, $source" "$(greatest ${source}_memory)" limit 150 MB 1
+    work "$source: changes in 2 transactions" ${source}_large
+    against "a subscription" core_large 0.8
+    work "$source: in 20,000" ${source}_small
+    against "a subscription" core_small 0.8
+    work "$source: lag at 1,000 a second" ${source}_lag ms
+    against "a subscription" core_lag 20
+    work "$source: 2 million rows in one" ${source}_huge
+    memory_under 150
 done

@@ -20,7 +20,7 @@ for round in $(seq "$rounds"); do
     timed many_added "$(wildcard many)"
     timed many "CALL inflow.sync('many.*')"
     timed many_again "CALL inflow.sync('many.*')"
-    expected=$(source_digest "orders, many.seq_1_to_500 WHERE id <= 100" "$plain, coalesce(concat(weight), '~'), updated_at")
+    expect_orders "bench.orders, many.seq_1_to_500 WHERE id <= 100"
     check_orders "($(for table in $tables; do echo "TABLE many.$table UNION ALL"; done) SELECT * FROM many.t1 WHERE false) every"
 done
 
@@ -37,7 +37,12 @@ sleep 15
 idle=$(awk -v used=$(($(nanoseconds) - before)) 'BEGIN { printf "%.2f", used / 15e7 }')
 xids=$(($(next_xid) - first_xid))
 
-row "500 tables, first load" "$(median many)" "psql and COPY" "$(median by_hand)" s 3
-row "500 tables, nothing new" "$(median many_again)" "psql and COPY" "$(median by_hand)" s 1
-row "1,000 idle streams, of a core" "$idle" limit 1 % 1
-row "their transaction ids" "$xids" limit 1 "" 0
+quietly "SELECT inflow.drop_stream('many.*, more.*', drop_target => true)"
+
+work "500 tables, first load" many
+against "psql and COPY" by_hand 3
+work "500 tables, adding the wildcard" many_added
+work "500 tables, nothing new" many_again
+against "psql and COPY" by_hand 1
+within "1,000 idle streams, % of a core" "$idle" 1 1
+within "their transaction ids" "$xids" 1 0

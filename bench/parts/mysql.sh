@@ -2,33 +2,60 @@
 # shellcheck disable=SC2154,SC2034 # Variables are shared with bench/run.
 # The orders from MariaDB: a first load, and then each kind of upkeep.
 
+expect_orders
+quietly "SELECT inflow.add_stream('bench', 'orders', update_key => 'updated_at');
+    SELECT inflow.add_stream('bench', 'orders', 'public.backfilled', update_key => 'updated_at')"
 for round in $(seq "$rounds"); do
     say "first load, round $round"
-    # Each drops its own last copy just before it loads: whoever follows a DROP gets its pages in the kernel's cache.
-    quietly "DROP TABLE IF EXISTS floor; CREATE TABLE floor ($columns)"
-    timed floor "COPY floor FROM '$run/postgres/orders.copy' (FORMAT binary); ALTER TABLE floor ADD PRIMARY KEY (id)"
-    quietly "DROP TABLE IF EXISTS bench.orders"
-    timed load "CALL inflow.sync('bench.orders')"
-    quietly "DROP TABLE IF EXISTS peer; CREATE TABLE peer ($columns)"
-    timed load_peer "INSERT INTO peer SELECT * FROM remote; ALTER TABLE peer ADD PRIMARY KEY (id)"
-    for table in floor bench.orders peer; do check_orders $table; done
+    floor floor "$columns" orders.copy
+    first_load load bench.orders
     quietly "DROP TABLE IF EXISTS backfilled"
     timed backfill "CALL inflow.wait(inflow.backfill('public.backfilled', options => '{\"chunk_count\": 20}'))"
-    check_orders backfilled
+    quietly "DROP TABLE IF EXISTS peer; CREATE TABLE peer ($columns)"
+    timed load_peer "INSERT INTO peer SELECT * FROM remote; ALTER TABLE peer ADD PRIMARY KEY (id)"
+    check_orders floor bench.orders backfilled peer
+    for program in "${programs[@]}"; do
+        load_with "$program"
+        check_orders "$program.orders"
+    done
+done
+quietly "DROP TABLE floor, backfilled; DROP SCHEMA IF EXISTS duckdb, pgloader CASCADE"
+quietly "VACUUM ANALYZE"
+
+# mysql_fdw's cursor is kept outside its table, as ours is, so that it pays for no index on the update key. Sling asks its table.
+! has sling || quietly "CREATE INDEX ON sling.orders (updated_at)"
+since=$(pg -c "SELECT max(updated_at) FROM peer")
+updates=$(pg -c "SELECT string_agg(format('%1\$I = excluded.%1\$I', attname), ', ') FROM pg_attribute WHERE attrelid = 'peer'::regclass AND attnum > 1")
+increment() {
+    timed "$1" "CALL inflow.sync('bench.orders')"
+    timed "$1_peer" "INSERT INTO peer SELECT * FROM remote WHERE updated_at > '$since' ON CONFLICT (id) DO UPDATE SET $updates"
+    ! has sling || measured "$1_sling" others "${sling_increment[@]}"
+}
+for round in $(seq "$rounds"); do
+    say "100,000 updates and 100,000 inserts, round $round"
+    my <bench/change.mariadb.sql
+    increment change
+    wrote 100000 100000 0
+    since=$(my -e "SELECT max(updated_at) FROM bench.orders")
+    expect_orders
+    check_orders bench.orders peer
+    ! has sling || check_orders sling.orders
 done
 
-# Memory is measured in runs of its own, since watching takes processor time.
-say "memory"
-quietly "DROP TABLE bench.orders"
-watched load_memory quietly "CALL inflow.sync('bench.orders')"
-check_orders bench.orders
+say "nothing new"
+rest bench.orders
+for round in $(seq "$rounds"); do
+    # As after a schedule's pause, there is no worker and no connection.
+    quietly "$(await "pg_stat_clear_snapshot() IS NOT NULL AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type ~ '^pg_inflow job')")"
+    increment nothing
+done
+quietly "DROP SCHEMA IF EXISTS sling CASCADE"
 quietly "VACUUM ANALYZE peer, bench.orders"
-updates=$(pg -c "SELECT string_agg(format('%1\$I = excluded.%1\$I', attname), ', ') FROM pg_attribute WHERE attrelid = 'peer'::regclass AND attnum > 1")
 
 for round in $(seq "$rounds"); do
     say "100 deletes, 2,000 silent updates and a comparison, round $round"
     quietly "SELECT inflow.alter_stream('bench.orders', '{\"deletes\": \"hard\"}')"
-    my -e "DELETE FROM bench.orders WHERE id % 20000 = 200 * $round"
+    my -e "DELETE FROM bench.orders WHERE id <= 2000000 AND id % 20000 = 200 * $round"
     timed deletes "CALL inflow.sync('bench.orders')"
     wrote 0 0 100
     timed deletes_peer "DELETE FROM peer WHERE NOT EXISTS (SELECT FROM remote WHERE remote.id = peer.id)"
@@ -38,51 +65,37 @@ for round in $(seq "$rounds"); do
     wrote 1 1 1
 
     quietly "SELECT inflow.alter_stream('bench.orders', '{\"deletes\": null}')"
-    my -e "UPDATE bench.orders SET amount = amount + 1 WHERE id % 1000 = 3"
+    my -e "UPDATE bench.orders SET amount = amount + 1 WHERE id <= 2000000 AND id % 1000 = 3"
     timed whole "CALL inflow.sync('bench.orders', full_load => true)"
     wrote 0 2000 0
     timed whole_peer "INSERT INTO peer SELECT * FROM remote ON CONFLICT (id) DO UPDATE SET $updates WHERE peer IS DISTINCT FROM excluded"
     expect_orders
-    for table in bench.orders peer; do check_orders $table; done
+    check_orders bench.orders peer
 done
-quietly "SELECT inflow.alter_stream('bench.orders', '{\"deletes\": \"hard\"}')"
-watched verify_memory quietly "CALL inflow.wait(inflow.verify('bench.orders'))"
-quietly "SELECT inflow.alter_stream('bench.orders', '{\"deletes\": null}')"
-quietly "VACUUM ANALYZE peer, bench.orders"
+quietly "SELECT inflow.drop_stream('source:bench', drop_target => true); DROP TABLE peer"
 
-# The peer's cursor is kept outside its table, as ours is, so that it pays for no index on the update key.
-since=$(pg -c "SELECT max(updated_at) FROM peer")
-upsert() { echo "INSERT INTO peer SELECT * FROM remote WHERE updated_at > '$since' ON CONFLICT (id) DO UPDATE SET $updates"; }
-for round in $(seq "$rounds"); do
-    say "100,000 updates and 100,000 inserts, round $round"
-    my <bench/change.mariadb.sql
-    expect_orders
-    timed change "CALL inflow.sync('bench.orders')"
-    timed change_peer "$(upsert)"
-    since=$(my -e "SELECT max(updated_at) FROM bench.orders")
-    for table in bench.orders peer; do check_orders $table; done
-done
-my <bench/change.mariadb.sql
-expect_orders
-watched change_memory quietly "CALL inflow.sync('bench.orders')"
-check_orders bench.orders
-
-say "3,000 rows of 1 MB"
-my <bench/wide.mariadb.sql
-expected=$(source_digest wide "id, body")
-quietly "SELECT inflow.add_stream('bench', 'wide')"
-watched wide_memory quietly "CALL inflow.sync('bench.wide')"
-check bench.wide "id, body"
-
-row "first load" "$(median load)" "binary COPY and key" "$(median floor)" s 1.5
-row "first load" "$(median load)" mysql_fdw "$(median load_peer)" s
-row "200,000 changes" "$(median change)" mysql_fdw "$(median change_peer)" s 1
-row "find 100 deletes" "$(median deletes)" mysql_fdw "$(median deletes_peer)" s 0.2
-row "upsert all, 2,000 differ" "$(median whole)" mysql_fdw "$(median whole_peer)" s 0.4
-row "upsert all, WAL" "$(median whole_wal)" mysql_fdw "$(median whole_peer_wal)" MB 0.1
-row "verify and repair 3 rows" "$(median verify)" "our first load" "$(median load)" s 1.5
-row "memory, verify" "$(greatest verify_memory)" limit 150 MB 1
-row "memory, first load" "$(greatest load_memory)" "limit and index build" $((150 + 64)) MB 1
-row "memory, 200,000 changes" "$(greatest change_memory)" limit 150 MB 1
-row "memory, rows of 1 MB" "$(greatest wide_memory)" limit 150 MB 1
-row "backfill in 20 chunks" "$(median backfill)" "our first load" "$(median load)" s 2
+work "First load" load
+against "the floor" floor 1.15
+against DuckDB load_duckdb 1
+against mysql_fdw load_peer 1
+against pgloader load_pgloader 1
+against Sling load_sling 1
+memory_under $((150 + 64))
+chart pg_inflow load "COPY from a local file" floor DuckDB load_duckdb mysql_fdw load_peer pgloader load_pgloader Sling load_sling >"$cache/benchmarks.svg"
+work "200,000 changes" change
+against mysql_fdw change_peer 0.667
+against Sling change_sling
+memory_under 150
+work "Nothing new" nothing
+against mysql_fdw nothing_peer
+against Sling nothing_sling 0.333
+work "Find 100 deletes" deletes
+against mysql_fdw deletes_peer 0.125
+work "Upsert everything, 2,000 differ" whole
+against mysql_fdw whole_peer 0.25
+within "WAL in MB" "$(median whole.wal)" "$(median whole_peer.wal)" 0.1
+work "Verify, and repair 3 rows" verify
+against "our first load" load 1.5
+memory_under 150
+work "Backfill in 20 chunks" backfill
+against "our first load" load 2

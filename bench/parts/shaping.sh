@@ -8,14 +8,12 @@ quietly "CREATE EXTENSION pgcrypto; SELECT inflow.alter_source('bench', options 
                              options => '{\"hash\": \"email\", \"transform\": {\"status\": \"upper(status)\"}}')"
 for round in $(seq "$rounds"); do
     say "shaping, round $round"
-    for table in unshaped shaped; do
-        quietly "DROP TABLE IF EXISTS $table"
-        timed $table "CALL inflow.sync('public.$table')"
-    done
+    for table in unshaped shaped; do first_load $table public.$table; done
 done
 check_orders unshaped
 check_orders "(SELECT id, s.customer_id, lower(s.status) AS status, s.quantity, s.amount, s.weight, u.email, s.reference, s.note, s.order_date, s.created_at, s.updated_at
                FROM shaped s JOIN unshaped u USING (id) WHERE s.status = upper(u.status) AND s.email = encode(hmac(u.email, 'k', 'sha256'), 'hex')) both_loads"
 quietly "SELECT inflow.drop_stream('public.*shaped', drop_target => true)"
 
-row "one transform and one hash" "$(median shaped)" "our first load" "$(median unshaped)" s 2
+work "One hash and one transform" shaped
+against "a plain first load" unshaped 2
