@@ -10,7 +10,7 @@ for n in $(seq 199); do declared+=", c$n ${kinds[n % 4]}" selected+=", ${made[n 
 my bench -e "CREATE TABLE many_columns (id int PRIMARY KEY $declared); INSERT INTO many_columns SELECT seq $selected FROM seq_1_to_150000;
     CREATE TABLE long_values (id int PRIMARY KEY, body mediumtext);
     INSERT INTO long_values SELECT rows_.seq, group_concat(md5(rows_.seq * 10000 + parts.seq) SEPARATOR '') FROM seq_1_to_3000 rows_, seq_1_to_3200 parts GROUP BY 1;
-    CREATE TABLE random_key LIKE orders; ALTER TABLE random_key MODIFY id uuid, DROP INDEX orders_updated_at;
+    CREATE TABLE random_key LIKE orders; ALTER TABLE random_key MODIFY id char(32), DROP INDEX orders_updated_at; ALTER TABLE random_key MODIFY id uuid;
     INSERT INTO random_key SELECT insert(insert(reference, 13, 1, '4'), 17, 1, '8'), customer_id, status, quantity, amount, weight, email, reference,
                                   note, order_date, created_at, updated_at FROM orders ORDER BY 1;
     CREATE TABLE huge_values (id int PRIMARY KEY, body longtext); INSERT INTO huge_values SELECT seq, repeat(md5(seq), 32768) FROM seq_1_to_3000"

@@ -29,7 +29,15 @@ impl Receiver {
             data.add(bytes.len()).write(0);
             let length = bytes.len() as i32;
             let mut buffer = pg_sys::StringInfoData { data: data.cast(), len: length, maxlen: length + 1, cursor: 0 };
-            pg_sys::ReceiveFunctionCall(&mut self.function, &mut buffer, self.parameter, modifier)
+            let datum = pg_sys::ReceiveFunctionCall(&mut self.function, &mut buffer, self.parameter, modifier);
+            if buffer.cursor != length {
+                pgrx::ereport!(
+                    ERROR,
+                    pgrx::PgSqlErrorCode::ERRCODE_INVALID_BINARY_REPRESENTATION,
+                    "incorrect binary data format"
+                );
+            }
+            datum
         }
     }
 }

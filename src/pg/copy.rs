@@ -1,4 +1,4 @@
-//! Binary COPY from a callback, as logical replication's table sync does it.
+//! Binary COPY from a callback, as logical replication's table sync does it. A bare table is left to `heap`.
 //!
 //! This goes around privilege checks, row security and other extensions' hooks. It is only for staging
 //! tables, and for a plain table that the job's own role owns.
@@ -12,6 +12,7 @@ use inflow_engine::copy::HEADER;
 use inflow_engine::{Error, Result};
 use pgrx::{PgMemoryContexts, pg_guard, pg_sys};
 
+use super::heap::Loader;
 use super::{palloc_string, version};
 
 struct Input<'a> {
@@ -62,11 +63,8 @@ unsafe extern "C-unwind" fn supply(buffer: *mut c_void, _least: c_int, most: c_i
 /// COPY takes a read that fails for the end of its input. So when this gives `Err`, some rows have been
 /// written and the transaction must not commit.
 pub fn copy_in(table: u32, columns: &[String], next: &mut dyn FnMut() -> Result<Option<Batch>>) -> Result<u64> {
-    let mut input = Input { next, batch: None, read: 0, ended: false, error: None };
-    INPUT.set((&raw mut input).cast());
-    // SAFETY: the sequence of tablesync.c, inside a transaction. The nodes live in a context that outlives the COPY.
-    // After an ERROR, the abort releases the relation, the snapshot and the context.
-    let rows = unsafe {
+    // SAFETY: inside a transaction. After an ERROR, the abort releases the relation, the snapshot and the context.
+    unsafe {
         let mut context = PgMemoryContexts::Transient {
             parent: pg_sys::CurrentMemoryContext,
             name: "pg_inflow COPY",
@@ -77,24 +75,43 @@ pub fn copy_in(table: u32, columns: &[String], next: &mut dyn FnMut() -> Result<
         context.switch_to(|_| {
             pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
             let relation = pg_sys::table_open(table.into(), pg_sys::RowExclusiveLock as _);
-            let parse_state = pg_sys::make_parsestate(null_mut());
-            version::add_copy_target(parse_state, relation);
-            let string = |text: &str| pg_sys::makeString(palloc_string(text));
-            let names = columns.iter().fold(null_mut(), |list, name| pg_sys::lappend(list, string(name).cast()));
-            let options = pg_sys::lappend(
-                null_mut(),
-                pg_sys::makeDefElem(palloc_string("format"), string("binary").cast(), -1).cast(),
-            );
-
-            let copy =
-                pg_sys::BeginCopyFrom(parse_state, relation, null_mut(), null(), false, Some(supply), names, options);
-            let rows = pg_sys::CopyFrom(copy);
-            pg_sys::EndCopyFrom(copy);
+            let rows = match Loader::open(relation, columns) {
+                Some(loader) => loader.load(next),
+                None => copy_from(relation, columns, next),
+            };
             pg_sys::table_close(relation, pg_sys::NoLock as _);
             pg_sys::PopActiveSnapshot();
             pg_sys::CommandCounterIncrement();
             rows
         })
+    }
+}
+
+/// # Safety
+/// The relation is open with RowExclusiveLock, and a snapshot is active.
+unsafe fn copy_from(
+    relation: pg_sys::Relation,
+    columns: &[String],
+    next: &mut dyn FnMut() -> Result<Option<Batch>>,
+) -> Result<u64> {
+    let mut input = Input { next, batch: None, read: 0, ended: false, error: None };
+    INPUT.set((&raw mut input).cast());
+    // SAFETY: the caller's promise, and the sequence of tablesync.c. The nodes live in a context that outlives the COPY.
+    let rows = unsafe {
+        let parse_state = pg_sys::make_parsestate(null_mut());
+        version::add_copy_target(parse_state, relation);
+        let string = |text: &str| pg_sys::makeString(palloc_string(text));
+        let names = columns.iter().fold(null_mut(), |list, name| pg_sys::lappend(list, string(name).cast()));
+        let options = pg_sys::lappend(
+            null_mut(),
+            pg_sys::makeDefElem(palloc_string("format"), string("binary").cast(), -1).cast(),
+        );
+
+        let copy =
+            pg_sys::BeginCopyFrom(parse_state, relation, null_mut(), null(), false, Some(supply), names, options);
+        let rows = pg_sys::CopyFrom(copy);
+        pg_sys::EndCopyFrom(copy);
+        rows
     };
     input.error.map_or(Ok(rows), Err)
 }

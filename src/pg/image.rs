@@ -107,7 +107,7 @@ impl Image {
 }
 
 #[inline]
-fn number(bytes: &[u8]) -> Option<i64> {
+pub(super) fn number(bytes: &[u8]) -> Option<i64> {
     match *bytes {
         [a] => Some(a.into()),
         [a, b] => Some(i16::from_be_bytes([a, b]).into()),

@@ -10,6 +10,7 @@ pub mod deadline;
 mod entry;
 pub mod error;
 pub mod expression;
+mod heap;
 mod image;
 pub mod lock;
 pub mod lookup;

@@ -46,4 +46,56 @@ mod tests {
         assert_eq!(value::canonical_type("VARCHAR(5)").unwrap(), "character varying(5)");
         assert_eq!(value::canonical_type("int); DROP TABLE t; --").unwrap_err().code, Code::SYNTAX);
     }
+
+    #[pg_test]
+    fn a_bare_table_gets_the_values_and_the_errors_that_copy_gives() {
+        let numbers = [
+            0,
+            1,
+            2,
+            -1,
+            1_234_567,
+            3_000_000,
+            -800_000,
+            i64::from(i32::MAX),
+            i64::from(i32::MIN),
+            i64::MAX - 1,
+            i64::MAX,
+            i64::MIN,
+        ];
+        let words =
+            numbers.iter().flat_map(|number| [1, 2, 4, 8].map(|length| number.to_be_bytes()[8 - length..].to_vec()));
+        let texts =
+            ["", "abc", "abc  ", "abcd", "\u{e9}\u{e9}\u{e9}", "eight in\0", "a\0", &"long \u{e9}".repeat(5000)];
+        let mut values: Vec<Option<Vec<u8>>> = words.chain(texts.map(Vec::from)).map(Some).collect();
+        values.extend([None, Some(b"valid, then \xff".to_vec())]);
+        let types = "bool,int2,int4,int8,float4,float8,date,timestamp,timestamp(2),timestamptz,text,text NOT NULL,varchar(3),bytea,numeric";
+        for (number, type_name) in types.split(',').enumerate() {
+            let outcomes = ["", ", CHECK (true)"].map(|check| {
+                let table = format!("t{number}_{}", check.len());
+                sql::execute(&format!("CREATE TABLE {table} (gone int, a bool, v {type_name}, unset int{check})"), &[]);
+                sql::execute(&format!("ALTER TABLE {table} DROP gone"), &[]);
+                let oid = sql::value("SELECT $1::regclass::oid", &[&table]).unwrap();
+                let load = |value: &Option<Vec<u8>>| {
+                    let mut batch = Batch::default();
+                    batch.rows.push_values([value.as_deref(), Some(&[1][..])].into_iter());
+                    let mut batch = Some(batch);
+                    transaction::attempt(|| copy::copy_in(oid, &["v".into(), "a".into()], &mut || Ok(batch.take())))
+                        .map_err(|error| error.code)
+                };
+                let loaded: Vec<_> = values.iter().map(load).collect();
+                (
+                    loaded,
+                    sql::column::<String>(&format!("SELECT record_send(t)::text FROM {table} t ORDER BY 1"), &[])
+                        .unwrap(),
+                )
+            });
+            assert!(
+                !outcomes[0].1.is_empty() && outcomes[0] == outcomes[1],
+                "{type_name}: {:?}\n{:?}",
+                outcomes[0].0,
+                outcomes[1].0
+            );
+        }
+    }
 }

@@ -26,6 +26,13 @@ pub(super) unsafe fn add_copy_target(state: *mut pg_sys::ParseState, relation: p
     }
 }
 
+/// # Safety
+/// The descriptor has an attribute at this place, and outlives the result.
+pub(super) unsafe fn attribute<'a>(shape: pg_sys::TupleDesc, at: usize) -> &'a pg_sys::FormData_pg_attribute {
+    // SAFETY: the caller's promise.
+    unsafe { &*(*shape).attrs.as_ptr().add(at) }
+}
+
 /// A type's OID and modifier. Raises an ERROR if there is no such type.
 pub(super) fn parse_type(name: &std::ffi::CStr) -> (pg_sys::Oid, i32) {
     let (mut oid, mut modifier) = (pg_sys::InvalidOid, -1);

@@ -50,6 +50,8 @@ pub struct Apply<'a> {
     /// What kept the unchanged rows out of the stage.
     pub skim: Option<&'a mut Skim>,
     pub written: &'a mut Written,
+    /// Nearly every staged row is expected to change one of the target's, so none is looked up before it is written.
+    pub expects_changes: bool,
 }
 
 impl<'a> Apply<'a> {
@@ -71,7 +73,7 @@ impl<'a> Apply<'a> {
             kept: if let Write::Patch(kept) = &plan.write { kept } else { &[] },
             keep_versioned: written.key_repeats && plan.scan.rows != Rows::All,
         };
-        Apply { definition, plan, table, merge, stage, skim, written }
+        Apply { definition, plan, table, merge, stage, skim, written, expects_changes: plan.likely.is_some() }
     }
 
     pub fn run(mut self, removal: Option<&Removal<'_>>, reject: RejectSink<'_>) -> Result<()> {
@@ -180,7 +182,7 @@ impl<'a> Apply<'a> {
         };
         if !self.table.is_plain {
             return in_one_go(self);
-        } else if self.plan.likely.is_some() {
+        } else if self.expects_changes {
             return self.by_index(in_one_go);
         }
         self.by_index(|apply| {

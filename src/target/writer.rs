@@ -22,8 +22,12 @@ use super::{RejectSink, inspect};
 use crate::catalog::stream::Record;
 use crate::pg::{sql, transaction};
 
-/// Rows that can be merged in parts are merged after this much, while the source sends more. It fits `temp_buffers`.
-const MERGE_EVERY: usize = 6 << 20;
+/// Rows that can be merged in parts are merged after this much, while the source sends more. Each part is also the
+/// forecast for the next.
+const MERGE_EVERY: usize = 1 << 20;
+
+/// How much is copied on one guess that rows are new.
+const GUESS: usize = 6 << 20;
 
 /// Each guess that rows are new is a subtransaction, and more than 64 in one transaction slow every session's snapshots.
 const MOST_GUESSES: u32 = 48;
@@ -48,6 +52,8 @@ pub struct Writer<'a> {
     stage: Option<Stage>,
     skim: Option<Skim>,
     written: Written,
+    /// Every row of the last part that was merged changed one of the target's.
+    all_changed: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -59,6 +65,7 @@ impl<'a> Writer<'a> {
             table: None,
             stage: None,
             skim: None,
+            all_changed: false,
             written: Written { has_rows, key_repeats, ..Written::default() },
         }
     }
@@ -163,7 +170,7 @@ impl<'a> Writer<'a> {
                 Some(target) if is_sure => self.written.inserted += parts.copy(&target, usize::MAX)?,
                 Some(target) => {
                     GUESSES.set((transaction::now(), guesses() + 1));
-                    let copied = parts.copy_if_new(&target, MERGE_EVERY)?;
+                    let copied = parts.copy_if_new(&target, GUESS)?;
                     self.written.inserted += copied.unwrap_or(0);
                     (all_new, was_wrong) = (Some(copied.is_some()), copied.is_none());
                 }
@@ -184,9 +191,11 @@ impl<'a> Writer<'a> {
                         && self.hold()?.is_plain
                         && let Some(stage) = self.stage.take()
                     {
-                        let expected = self.written.inserted + stage.rows;
+                        let (if_new, if_changed) =
+                            (self.written.inserted + stage.rows, self.written.updated + stage.rows);
                         self.merge(stage, None, reject)?;
-                        all_new = Some(self.written.inserted == expected);
+                        (all_new, self.all_changed) =
+                            (Some(self.written.inserted == if_new), self.written.updated == if_changed);
                     } else {
                         all_new = Some(false);
                     }
@@ -229,7 +238,8 @@ impl<'a> Writer<'a> {
             Cast::new(&field.wire_type, column(field).map_or(&field.wire_type, |column| &column.type_name))
         };
         let casts: Vec<Cast> = plan.layout.fields.iter().map(cast).collect::<Result<_>>()?;
-        let apply = Apply::new(definition, plan, &table, &casts, stage, self.skim.as_mut(), &mut self.written);
+        let mut apply = Apply::new(definition, plan, &table, &casts, stage, self.skim.as_mut(), &mut self.written);
+        apply.expects_changes |= self.all_changed;
         cast::with_zone(&casts, || apply.run(removal, reject))
     }
 }

@@ -25,7 +25,7 @@ use crate::catalog::attempt::{Attempt, Checkpoint, Counts};
 use crate::catalog::findings;
 use crate::catalog::job::Job;
 use crate::catalog::stream::{self, Record};
-use crate::pg::{error, lock, transaction};
+use crate::pg::{error, lock, sql, transaction};
 use crate::settings;
 use crate::target::{self, Differences, Kind, Lacking, Removal, Writer};
 
@@ -246,6 +246,8 @@ impl<'a> Run<'a> {
                 End::Complete(complete) => return Ok(complete.keys),
                 End::Paused(position) => {
                     self.checkpoint(plan.paused(position), std::mem::take(counts))?;
+                    // A crash may take it back, with its checkpoint. The run's last commit waits for the disk for all.
+                    sql::execute("SET LOCAL synchronous_commit = off", &[]);
                     commit();
                     transaction::begin();
                 }

@@ -134,11 +134,26 @@ pub enum Written {
     Misfit,
 }
 
+/// Whether it is UTF-8 without a NUL.
+#[inline]
+pub fn is_clean_text(bytes: &[u8]) -> bool {
+    // Most text is ASCII, which is told eight bytes at a time: subtracting one sets the top bit of a NUL.
+    let suspect =
+        |word: &[u8; 8]| u64::from_ne_bytes(*word) | u64::from_ne_bytes(*word).wrapping_sub(0x0101_0101_0101_0101);
+    let is_ascii = match bytes.last_chunk() {
+        Some(last) => {
+            bytes.as_chunks().0.iter().fold(suspect(last), |seen, word| seen | suspect(word)) & 0x8080_8080_8080_8080
+                == 0
+        }
+        None => bytes.iter().all(|byte| (1..0x80).contains(byte)),
+    };
+    is_ascii || (!bytes.contains(&0) && str::from_utf8(bytes).is_ok())
+}
+
 /// Writes a `text` value.
 #[inline]
 pub fn write_text(bytes: &[u8], rows: &mut CopyRows) -> Written {
-    // ASCII without a NUL, in one pass that the compiler makes wide.
-    if bytes.iter().fold(0, |seen, &byte| seen | byte | byte.wrapping_sub(1)) < 0x80 {
+    if is_clean_text(bytes) {
         rows.value(bytes);
         return Written::Exact;
     }

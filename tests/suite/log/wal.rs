@@ -64,6 +64,21 @@ on_kinds! { [postgresql]
         assert_eq!(hub.verify(false), (true, vec![]));
     }
 
+    fn binary_values_are_never_read_as_another_type_nor_asked_of_one_that_has_none(hub) {
+        hub.source.run("CREATE TABLE t (id int PRIMARY KEY, v bigint)");
+        hub.add("'t', mode => 'log'");
+        hub.sync();
+        hub.source.run("ALTER TABLE t ALTER v TYPE float8; INSERT INTO t VALUES (1, 7); ALTER TABLE t ALTER v TYPE bigint");
+        hub.sync();
+        hub.assert_in_step("*");
+        hub.alter(r#"{"schema_changes": "ignore"}"#);
+        hub.source.run("ALTER TABLE t ADD rights aclitem[]");
+        hub.sync();
+        hub.source.run("INSERT INTO t VALUES (2, 8, '{postgres=r/postgres}')");
+        assert_eq!(hub.sync(), [1, 1, 0, 0]);
+        hub.assert_in_step("id, v");
+    }
+
     fn a_table_is_not_published_if_that_would_break_its_writes_or_lose_its_changes(hub) {
         hub.source.run("CREATE TABLE t (id int NOT NULL UNIQUE, v text); CREATE UNLOGGED TABLE u (id int PRIMARY KEY);
             CREATE TABLE p (id int NOT NULL UNIQUE) PARTITION BY HASH (id);

@@ -64,8 +64,7 @@ impl Row for Encoded<'_> {
     }
 
     fn show(&self, column: usize) -> Option<String> {
-        let bytes = self.value(column)?;
-        Some(text(&self.columns[column], bytes).unwrap_or_else(|| format!("\\x{}", hex(bytes))))
+        self.value(column).map(|bytes| shown(&self.columns[column], bytes))
     }
 
     #[inline]
@@ -102,6 +101,10 @@ pub(super) fn key(local_type: Type, bytes: &[u8]) -> Option<Key> {
         _ => integer(bytes)?,
     };
     (number != 0).then_some(Key(number))
+}
+
+pub(super) fn shown(column: &Column, bytes: &[u8]) -> String {
+    text(column, bytes).unwrap_or_else(|| format!("\\x{}", hex(bytes)))
 }
 
 /// A value as PostgreSQL would read it, for the types that keys have.

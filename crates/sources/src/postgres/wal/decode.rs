@@ -10,12 +10,14 @@ use inflow_engine::batch::{Row, Written, write_text};
 use inflow_engine::copy::CopyRows;
 use inflow_engine::key::Key;
 use inflow_engine::log::{Event, Op, Position, Recorder, Wanted, unreadable};
+use inflow_engine::schema::Column;
 use postgres_protocol::message::frontend;
 
 use super::wire::{Output, Wire};
 use super::{lsn, names, position};
 use crate::errors::{lost, unexpected};
 use crate::log::Outlet;
+use crate::postgres::row::shown;
 use crate::threaded::FAREWELL;
 
 /// The microseconds from 1970 to 2000.
@@ -26,12 +28,14 @@ pub(super) async fn run(
     Wire { mut input, mut output }: Wire,
     from: Position,
     tables: &[Wanted],
+    binary: Option<HashMap<String, u32>>,
     outlet: &Outlet,
 ) -> Result<()> {
     let received = Cell::new(from.offset);
     let mut decoder = Decoder {
-        recorder: Recorder::new(tables, true),
+        recorder: Recorder::new(tables, binary.is_none()),
         tables,
+        binary,
         relations: HashMap::new(),
         in_transaction: false,
         at: from,
@@ -87,13 +91,13 @@ enum Datum<'a> {
     Null,
     /// A long value that an update left as it was.
     Unchanged,
-    Text(&'a [u8]),
+    Sent(&'a [u8]),
 }
 
 /// One stream's view of a relation.
 struct Follower {
     table: usize,
-    /// Where each of the scan's columns is in a row. `None` if one is not there.
+    /// Where each of the scan's columns is in a row. `None` if one is not there, or would come in another type's binary form.
     places: Option<Vec<usize>>,
     has_key: bool,
 }
@@ -107,6 +111,8 @@ struct Relation {
 struct Decoder<'a> {
     recorder: Recorder<'a>,
     tables: &'a [Wanted],
+    /// If values come in binary: the OID of each of the scans' types.
+    binary: Option<HashMap<String, u32>>,
     relations: HashMap<u32, Relation>,
     in_transaction: bool,
     at: Position,
@@ -124,9 +130,9 @@ fn tuple<'a>(rest: &mut &'a [u8], width: usize) -> Option<Vec<Datum<'a>>> {
         values.push(match rest.try_get_u8().ok()? {
             b'n' => Datum::Null,
             b'u' => Datum::Unchanged,
-            b't' => {
+            b't' | b'b' => {
                 let length = rest.try_get_u32().ok()?;
-                Datum::Text(rest.split_off(..length as usize)?)
+                Datum::Sent(rest.split_off(..length as usize)?)
             }
             _ => return None,
         });
@@ -190,13 +196,20 @@ impl Decoder<'_> {
         let mut columns = Vec::new();
         for _ in 0..rest.try_get_u16().ok()? {
             let is_identity = rest.try_get_u8().ok()? & 1 == 1;
-            columns.push((string(&mut rest)?, is_identity));
-            rest.try_get_u64().ok()?;
+            columns.push((string(&mut rest)?, is_identity, rest.try_get_u32().ok()?));
+            rest.try_get_u32().ok()?;
         }
         let is_it = |(_, wanted): &(usize, &Wanted)| names(&wanted.table).map(str::as_bytes) == name;
         let follower = |(table, Wanted { scan, .. }): (usize, &Wanted)| {
-            let place = |name: &str| columns.iter().position(|(other, _)| *other == name.as_bytes());
-            let places: Option<Vec<usize>> = scan.columns.iter().map(|column| place(&column.name)).collect();
+            let place = |column: &Column| {
+                let fits = |oid: &u32| {
+                    self.binary
+                        .as_ref()
+                        .is_none_or(|oids| column.wire_type.as_ref().and_then(|name| oids.get(name)) == Some(oid))
+                };
+                columns.iter().position(|(name, _, oid)| *name == column.name.as_bytes() && fits(oid))
+            };
+            let places: Option<Vec<usize>> = scan.columns.iter().map(place).collect();
             let has_key = places.as_ref().is_some_and(|places| scan.key.iter().all(|&part| columns[places[part]].1));
             Follower { table, places, has_key }
         };
@@ -240,7 +253,8 @@ impl Decoder<'_> {
             };
             let key = || self.tables[*table].scan.key.iter().map(|&part| places[part]);
             let gone = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| key().any(|at| old[at] != new[at])));
-            gone.into_iter().for_each(|values| self.recorder.add(*table, Op::Delete, &Text { places, values }));
+            let binary = self.binary.as_ref().map(|_| &self.tables[*table].scan.columns[..]);
+            gone.into_iter().for_each(|values| self.recorder.add(*table, Op::Delete, &Sent { places, values, binary }));
             let Some(values) = &new else { continue };
             let unchanged: Vec<usize> =
                 (0..places.len()).filter(|&at| values[places[at]] == Datum::Unchanged).collect();
@@ -250,29 +264,35 @@ impl Decoder<'_> {
                 (false, true) => Op::Insert,
                 (false, false) => Op::Fetch,
             };
-            self.recorder.add(*table, op, &Text { places, values });
+            self.recorder.add(*table, op, &Sent { places, values, binary });
         }
         Some(())
     }
 }
 
-/// A row whose values stay text.
-struct Text<'a> {
+/// A row whose values stay as they came.
+struct Sent<'a> {
     places: &'a [usize],
     values: &'a [Datum<'a>],
+    /// The scan's columns, unless the values are text.
+    binary: Option<&'a [Column]>,
 }
 
-impl Text<'_> {
+impl Sent<'_> {
     #[inline]
     fn value(&self, column: usize) -> Option<&[u8]> {
-        if let Datum::Text(text) = self.values[self.places[column]] { Some(text) } else { None }
+        if let Datum::Sent(bytes) = self.values[self.places[column]] { Some(bytes) } else { None }
     }
 }
 
-impl Row for Text<'_> {
+impl Row for Sent<'_> {
     #[inline]
     fn write(&self, column: usize, rows: &mut CopyRows) -> Result<Written> {
         Ok(match self.value(column) {
+            Some(bytes) if self.binary.is_some() => {
+                rows.value(bytes);
+                Written::Exact
+            }
             Some(text) => write_text(text, rows),
             None => {
                 rows.null();
@@ -282,7 +302,11 @@ impl Row for Text<'_> {
     }
 
     fn show(&self, column: usize) -> Option<String> {
-        self.value(column).map(|text| String::from_utf8_lossy(text).into_owned())
+        let bytes = self.value(column)?;
+        Some(
+            self.binary
+                .map_or_else(|| String::from_utf8_lossy(bytes).into_owned(), |columns| shown(&columns[column], bytes)),
+        )
     }
 
     fn key(&self, _: usize) -> Option<Key> {

@@ -1,12 +1,13 @@
 //! Another server's write-ahead log, through a logical slot and `pgoutput`.
 //!
-//! Values come as text, which every version can send for every type.
+//! Values come in binary where all have built-in types, and otherwise as text, which every version can send for every type.
 
 mod decode;
 mod login;
 mod ready;
 mod wire;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use inflow_engine::log::{Candidate, Head, Position, Wanted, lost};
@@ -161,6 +162,20 @@ impl Remote {
         .await
     }
 
+    /// The OID of each of the tables' types, by its name, if the log can be read in binary. That holds for all that is
+    /// published or for none, and a column that cannot be sent so would stop it.
+    async fn binary_types(&mut self, publication: &str, tables: &[Wanted]) -> Result<Option<HashMap<String, u32>>> {
+        let columns = tables.iter().flat_map(|wanted| &wanted.scan.columns);
+        let names: Option<Vec<&str>> = columns.map(|column| column.wire_type.as_deref()).collect();
+        let Some(names) = names.filter(|_| self.facts().version >= 140_000) else { return Ok(None) };
+        let sql = "SELECT json_object_agg(name, to_regtype(name)::oid::bigint) FROM (SELECT DISTINCT * FROM unnest(string_to_array($2, ';'))) names(name)
+                   WHERE NOT EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname) published
+                                     JOIN pg_attribute ON attrelid = published.relid AND attnum > 0 JOIN pg_type t ON t.oid = atttypid
+                                     JOIN pg_type element ON element.oid IN (t.oid, t.typelem)
+                                     WHERE p.pubname = $1::name AND (t.oid >= 10000 OR element.typsend = 0))";
+        self.json(Statement::system(sql, &[publication, &names.join(";")])).await
+    }
+
     /// One that is writing to the table now may have its commit before the position and be visible only later, or
     /// have changes from before the table was published.
     async fn outwait_writers(&mut self, table: &SourceTable) -> Result<()> {
@@ -243,15 +258,18 @@ impl LogDriver for Remote {
 
     async fn follow(&mut self, reader: &str, from: Position, tables: Vec<Wanted>, outlet: Outlet) -> Result<Pump> {
         let login = self.login().clone();
-        let (slot, publication) = (slot(&login, reader), literal(&quote(publication(&login, reader))));
+        let (slot, publication) = (slot(&login, reader), publication(&login, reader));
+        let binary = self.binary_types(publication, &tables).await?;
         self.await_slot(slot).await?;
         let start = format!(
-            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {publication})",
+            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {}{})",
             quote(slot),
-            lsn(from.offset)
+            lsn(from.offset),
+            literal(&quote(publication)),
+            if binary.is_some() { ", binary 'true'" } else { "" }
         );
         let wire = wire::Wire::start(&self.connection, &login, &start).await?;
-        Ok(Box::pin(async move { decode::run(wire, from, &tables, &outlet).await }))
+        Ok(Box::pin(async move { decode::run(wire, from, &tables, binary, &outlet).await }))
     }
 
     async fn release(&mut self, reader: &str, keep: &[SourceTable]) -> Result<()> {
