@@ -27,14 +27,17 @@ work() {
 
 # against LABEL NAME [GREATEST-RATIO]
 against() {
-    [ -e "$run/$2.results" ] || { line "  $1" "" "not installed" "" "" "" "" && return; }
+    [ -e "$run/$2.results" ] || { line "  $1" "" "NOT RUN" "" "" "" "" && return; }
     set -- "$1" "$2" "$(median "$ours.results")" "$(median "$2.results")" "${3:-}"
     figures "  $1" "$2" "$(ratio "$3" "$4")" "$(verdict "$3" "$4" "$5")"
 }
 
 # within LABEL OURS OTHER GREATEST-RATIO: for a figure that is not a time.
 within() { line "  $1" "$2" "against $3" "" "" "$(ratio "$2" "$3")" "$(verdict "$2" "$3" "$4")"; }
-memory_under() { within "memory in MB" "$(greatest "$ours.memory")" "$1" 1; }
+memory_under() {
+    [ "$(greatest "$ours.memory")" != 0 ] || fail "the memory of $ours was not seen"
+    within "memory in MB" "$(greatest "$ours.memory")" "$1" 1
+}
 
 # Bars of the first load's times, for the README: chart LABEL NAME...
 chart() {

@@ -28,6 +28,7 @@ for times in 1 10; do
     quietly "VACUUM ANALYZE $stream"
     for round in $(seq "$rounds"); do
         timed "nothing_$times" "CALL inflow.sync('$stream')"
+        wrote 0 0 0
         quietly "SELECT inflow.alter_stream('$stream', '{\"deletes\": \"hard\"}')"
         my "x$times" -e "DELETE o FROM $stream o JOIN x$times.seq_$((200 * round))_to_${last}_step_20000 ON id = seq"
         timed "deletes_$times" "CALL inflow.sync('$stream')"
@@ -45,6 +46,6 @@ done
 for each in "load:first load" "change:2 million changes" "nothing:nothing new" "deletes:1,000 deletes" "whole:upsert everything"; do
     work "20 million rows, ${each#*:}" "${each%%:*}_10"
     against "a tenth of that" "${each%%:*}_1" 12
+    # Up to 24 MB of rows wait for the writer, and how many do is chance.
+    [ "${each%%:*}" = nothing ] || memory_under $(($(greatest "${each%%:*}_1.memory") + 24))
 done
-most() { sort -n "$run"/{load,change,deletes,whole}_"$1".memory | tail -n 1; }
-within "the most memory in any, in MB" "$(most 10)" "$(most 1)" 1.25

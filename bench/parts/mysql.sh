@@ -48,6 +48,7 @@ for round in $(seq "$rounds"); do
     # As after a schedule's pause, there is no worker and no connection.
     quietly "$(await "pg_stat_clear_snapshot() IS NOT NULL AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type ~ '^pg_inflow job')")"
     increment nothing
+    wrote 0 0 0
 done
 quietly "DROP SCHEMA IF EXISTS sling CASCADE"
 quietly "VACUUM ANALYZE peer, bench.orders"
@@ -58,6 +59,8 @@ for round in $(seq "$rounds"); do
     my -e "DELETE FROM bench.orders WHERE id <= 2000000 AND id % 20000 = 200 * $round"
     timed deletes "CALL inflow.sync('bench.orders')"
     wrote 0 0 100
+    timed deletes_staged "BEGIN; CREATE TEMP TABLE keys AS SELECT id FROM remote; ANALYZE keys; SET LOCAL work_mem = '128MB';
+        DELETE FROM peer WHERE NOT EXISTS (SELECT FROM keys WHERE keys.id = peer.id); ROLLBACK"
     timed deletes_peer "DELETE FROM peer WHERE NOT EXISTS (SELECT FROM remote WHERE remote.id = peer.id)"
 
     quietly "UPDATE bench.orders SET quantity = 0 WHERE id = 500001; UPDATE bench.orders SET id = -id WHERE id = 1500001"
@@ -91,6 +94,7 @@ against mysql_fdw nothing_peer
 against Sling nothing_sling 0.333
 work "Find 100 deletes" deletes
 against mysql_fdw deletes_peer 0.125
+against "mysql_fdw, with staged keys" deletes_staged
 work "Upsert everything, 2,000 differ" whole
 against mysql_fdw whole_peer 0.25
 within "WAL in MB" "$(median whole.wal)" "$(median whole_peer.wal)" 0.1

@@ -3,12 +3,12 @@
 //! The common types are turned into datums here, which is most of what COPY spends. A value that is not plainly valid
 //! goes through its type's receive function, and so gets the answer or the error that COPY would give.
 
-use inflow_engine::batch::{Batch, is_clean_text};
+use inflow_engine::batch::{Batch, is_clean_text, shortened};
 use inflow_engine::{Code, Error, Result};
 use pgrx::pg_sys::{self, Datum};
 
 use super::binary::Receiver;
-use super::{c_string, process, version};
+use super::{c_string, owned, process, version};
 
 /// Rows are inserted this many at a time, or fewer if they come to this many bytes.
 const GROUP: (usize, usize) = (1000, 64 << 10);
@@ -208,14 +208,17 @@ impl Loader {
         // A value's length in the row makes room for its header, and one more word for its padding.
         self.scratch.clear();
         self.scratch.reserve(bytes / 4 + row.len() + 1);
+        let mut refused = usize::MAX;
         for (column, value) in self.columns.iter_mut().zip(row) {
             self.nulls[column.at] = value.is_none();
             match value {
                 Some(bytes) => self.values[column.at] = column.datum(bytes, &mut self.scratch),
-                // SAFETY: the relation is open, and has this column.
-                None if column.not_null => return Err(unsafe { null_refused(self.relation, column.at) }),
+                None if column.not_null => refused = refused.min(column.at),
                 None => {}
             }
+        }
+        if refused < self.nulls.len() {
+            return Err(self.null_refused(refused));
         }
         // SAFETY: there is a value of the right type, or a NULL, for each attribute. The tuple is the slot's to free.
         unsafe {
@@ -257,19 +260,31 @@ impl Loader {
         }
         (self.filled, self.bytes) = (0, 0);
     }
-}
 
-/// # Safety
-/// The relation is open, and has this column.
-#[cold]
-unsafe fn null_refused(relation: pg_sys::Relation, at: usize) -> Error {
-    // SAFETY: the caller's promise.
-    let (column, table) =
-        unsafe { (&version::attribute((*relation).rd_att, at).attname, &(*(*relation).rd_rel).relname) };
-    let (column, table) = (pgrx::name_data_to_str(column), pgrx::name_data_to_str(table));
-    Error::new(
-        Code::NULL_KEY,
-        format!("null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"),
-    )
-    .hint("Mend the row at the source, or drop NOT NULL from the target's column.")
+    /// For the row that is in `values`.
+    #[cold]
+    fn null_refused(&self, at: usize) -> Error {
+        // SAFETY: the relation is open and has each of these columns, and each value is of its column's type.
+        unsafe {
+            let shape = (*self.relation).rd_att;
+            let text = |at: usize| {
+                let (mut function, mut is_varlena) = (pg_sys::InvalidOid, false);
+                pg_sys::getTypeOutputInfo(version::attribute(shape, at).atttypid, &mut function, &mut is_varlena);
+                (!self.nulls[at]).then(|| owned(pg_sys::OidOutputFunctionCall(function, self.values[at]))).flatten()
+            };
+            let row: Vec<String> = self
+                .columns
+                .iter()
+                .map(|column| text(column.at).map_or("null".into(), |text| shortened(&text)))
+                .collect();
+            let column = pgrx::name_data_to_str(&version::attribute(shape, at).attname);
+            let table = pgrx::name_data_to_str(&(*(*self.relation).rd_rel).relname);
+            Error::new(
+                Code::NULL_KEY,
+                format!("null value in column \"{column}\" of relation \"{table}\" violates not-null constraint"),
+            )
+            .detail(format!("Failing row contains ({}).", row.join(", ")))
+            .hint("Mend the row at the source, or drop NOT NULL from the target's column.")
+        }
+    }
 }

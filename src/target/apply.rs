@@ -182,7 +182,7 @@ impl<'a> Apply<'a> {
         };
         if !self.table.is_plain {
             return in_one_go(self);
-        } else if self.expects_changes {
+        } else if self.expects_changes || self.table.has_rivals {
             return self.by_index(in_one_go);
         }
         self.by_index(|apply| {

@@ -44,6 +44,7 @@ const LOOK: &str = "
                -- A Citus table looks like any other, but for its triggers.
                'is_heap', c.relkind = 'r' AND c.relam = 2 AND NOT (c.relhassubclass OR c.relrowsecurity
                    OR (c.relhastriggers AND EXISTS (SELECT FROM pg_extension WHERE extname = 'citus'))),
+               'has_rivals', (SELECT count(*) > 1 FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
                'columns', ARRAY(
                    SELECT json_build_object('name', attname, 'type_name', format_type(atttypid, atttypmod),
                                             'not_null', attnotnull, 'generated', attgenerated <> '',

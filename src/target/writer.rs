@@ -185,10 +185,11 @@ impl<'a> Writer<'a> {
                         &Destination { table: stage.oid, columns: stage.columns.clone(), constants: Vec::new() },
                         most,
                     )?;
-                    // A foreign key to the table itself is checked after each statement, so such a table gets few.
+                    // A foreign key to the table itself is checked after each statement, so such a table gets few. Where
+                    // rows are rivals, all updates must come before the inserts.
                     if in_parts
                         && parts.has_more()?
-                        && self.hold()?.is_plain
+                        && self.hold().map(|table| table.is_plain && !table.has_rivals)?
                         && let Some(stage) = self.stage.take()
                     {
                         let (if_new, if_changed) =

@@ -264,3 +264,29 @@ fn a_primary_key_that_the_stream_no_longer_has_is_warned_of() {
     hub.sync();
     assert_eq!(hub.status("warning, (SELECT count(*) FROM src.t)"), "NULL|4");
 }
+
+#[test]
+fn a_row_may_take_a_unique_value_that_a_much_later_row_gives_up() {
+    let mut hub = Hub::new();
+    hub.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, email varchar(20), v text); INSERT INTO t VALUES (900000, 'taken', '')",
+    );
+    hub.add("'t', primary_key => 'id'");
+    hub.sync();
+    hub.run("CREATE UNIQUE INDEX ON src.t (lower(email))");
+    hub.source.run("UPDATE t SET email = 'other'; INSERT INTO t SELECT seq, if(seq = 1, 'taken', seq), repeat('x', 500) FROM seq_1_to_20000");
+    assert_eq!(hub.sync(), [20_001, 20_000, 1, 0]);
+    hub.assert_in_step("*");
+}
+
+#[test]
+fn a_null_that_a_bare_table_refuses_comes_with_its_row() {
+    let mut hub = Hub::new();
+    hub.source.run("CREATE TABLE t (n int, v text); INSERT INTO t VALUES (1, 'a')");
+    hub.add("'t', mode => 'truncate'");
+    hub.sync();
+    hub.run("ALTER TABLE src.t ALTER v SET NOT NULL");
+    hub.source.run("INSERT INTO t VALUES (77, NULL)");
+    assert_eq!(hub.sync_fails().is("23502", "column \"v\"").detail, "Failing row contains (77, null).");
+    assert_eq!(hub.lines("TABLE src.t"), ["1|a"]);
+}

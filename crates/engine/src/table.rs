@@ -49,6 +49,9 @@ pub struct Table {
     pub is_plain: bool,
     /// All of its rows are in its own heap, on this server.
     pub is_heap: bool,
+    /// It has a second unique index or an exclusion constraint, so one row may have to make room for another.
+    #[serde(default)]
+    pub has_rivals: bool,
     #[serde(default)]
     pub ties: Ties,
 }

@@ -86,7 +86,7 @@ impl Member {
         let (scan, plans) = planned.ok_or(Leave::Review)?;
         Ok(Member {
             fold: Fold::new(scan.key.clone(), stream.definition.deletes != Deletes::Hard),
-            wanted: Wanted { table, scan, from, membership: follower.membership.clone() },
+            wanted: Wanted { table, scan, from, membership: follower.membership.clone(), as_text: false },
             description: survey.description,
             counts: follower.counts,
             jobs: Vec::new(),

@@ -71,6 +71,9 @@ on_kinds! { [postgresql]
         hub.source.run("ALTER TABLE t ALTER v TYPE float8; INSERT INTO t VALUES (1, 7); ALTER TABLE t ALTER v TYPE bigint");
         hub.sync();
         hub.assert_in_step("*");
+        hub.source.run("ALTER TABLE t ADD rights aclitem[]; INSERT INTO t VALUES (3, 9, '{postgres=r/postgres}'); ALTER TABLE t DROP rights");
+        hub.sync();
+        hub.assert_in_step("*");
         hub.alter(r#"{"schema_changes": "ignore"}"#);
         hub.source.run("ALTER TABLE t ADD rights aclitem[]");
         hub.sync();

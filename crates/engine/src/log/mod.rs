@@ -67,6 +67,8 @@ pub struct Wanted {
     /// Transactions before this are left out.
     pub from: Position,
     pub membership: String,
+    /// A log that can send values in binary or as text is to send text.
+    pub as_text: bool,
 }
 
 /// `reader` names what a source keeps for one reader, if it keeps anything.

@@ -254,7 +254,7 @@ mod tests {
             bad_rows: BadRows::Fail,
             batch_bytes: 1000,
         };
-        Wanted { table, scan, from: Position::default(), membership: String::new() }
+        Wanted { table, scan, from: Position::default(), membership: String::new(), as_text: false }
     }
 
     #[test]

@@ -9,7 +9,7 @@ mod upkeep;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use inflow_engine::log::{Event, Head, Position, Tail};
+use inflow_engine::log::{Event, Head, Position, Tail, Wanted};
 use inflow_engine::name::SourceTable;
 use inflow_engine::source::Source;
 use inflow_engine::{Code, Error, Result};
@@ -51,11 +51,21 @@ pub(in crate::worker) fn read(attempt: Attempt, entry: &Entry) -> Result<()> {
         return transaction::run(|| Ok(stream::delete(entry.id))).map(drop);
     }
     let login = login?;
+    // A column that is gone by now may have had a type with no binary form.
+    match follow(entry, login.clone(), false) {
+        Err(error) if error.code == Code::UNKNOWN_FUNCTION => follow(entry, login, true)?,
+        outcome => outcome?,
+    }
+    transaction::run(|| attempt.fence().and_then(|()| attempt.succeed()))
+}
+
+fn follow(entry: &Entry, login: Login, as_text: bool) -> Result<()> {
     let mut source = crate::local::connect(&login)?;
     let head = (source.change_log()?.head(false)?, Instant::now());
     let mut reader = Reader {
         entry,
         login,
+        as_text,
         source: source.as_mut(),
         members: Vec::new(),
         tail: None,
@@ -71,9 +81,7 @@ pub(in crate::worker) fn read(attempt: Attempt, entry: &Entry) -> Result<()> {
     if outcome.as_ref().is_err_and(|error| *error != rolled_back()) {
         return outcome;
     }
-    reader.see_off()?;
-    drop(reader);
-    transaction::run(|| attempt.fence().and_then(|()| attempt.succeed()))
+    reader.see_off().map(drop)
 }
 
 fn rolled_back() -> Error {
@@ -83,6 +91,7 @@ fn rolled_back() -> Error {
 struct Reader<'a> {
     entry: &'a Entry,
     login: Login,
+    as_text: bool,
     source: &'a mut dyn Source,
     /// By their numbers in the tail's events.
     members: Vec<Option<Member>>,
@@ -181,7 +190,8 @@ impl Reader<'_> {
     fn gather(&mut self) -> Result<()> {
         if self.tail.is_none() {
             self.members.retain(Option::is_some);
-            let tables: Vec<_> = self.members().map(|member| member.wanted.clone()).collect();
+            let tables: Vec<_> =
+                self.members().map(|member| Wanted { as_text: self.as_text, ..member.wanted.clone() }).collect();
             let from = tables.iter().map(|wanted| wanted.from.clone()).min_by_key(|from| from.offset);
             let Some(from) = from else {
                 process::sleep(PATIENCE);

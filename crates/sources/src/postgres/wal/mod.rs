@@ -167,7 +167,8 @@ impl Remote {
     async fn binary_types(&mut self, publication: &str, tables: &[Wanted]) -> Result<Option<HashMap<String, u32>>> {
         let columns = tables.iter().flat_map(|wanted| &wanted.scan.columns);
         let names: Option<Vec<&str>> = columns.map(|column| column.wire_type.as_deref()).collect();
-        let Some(names) = names.filter(|_| self.facts().version >= 140_000) else { return Ok(None) };
+        let may_be = self.facts().version >= 140_000 && !tables.iter().any(|wanted| wanted.as_text);
+        let Some(names) = names.filter(|_| may_be) else { return Ok(None) };
         let sql = "SELECT json_object_agg(name, to_regtype(name)::oid::bigint) FROM (SELECT DISTINCT * FROM unnest(string_to_array($2, ';'))) names(name)
                    WHERE NOT EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname) published
                                      JOIN pg_attribute ON attrelid = published.relid AND attnum > 0 JOIN pg_type t ON t.oid = atttypid
