@@ -2,8 +2,12 @@
 # shellcheck disable=SC2154,SC2034 # Variables are shared with bench/run.
 # Our own work on 2 million rows and on 20 million, with ten times the changes too.
 
-# scaled TIMES FILE: its statements on the database xTIMES, with every count of rows multiplied.
-scaled() { sed "s/\bbench\b/x$1/; s/2000000\b/$((2000000 * $1))/; s/<= 100000\b/<= $((100000 * $1))/" "bench/$2.mariadb.sql" | my >/dev/null; }
+# scaled TIMES FILE: its statements on the database xTIMES, with every count of rows multiplied. The update keys span
+# the same years, since rows that are dated in the future would be read on every run.
+scaled() {
+    sed "s/\bbench\b/x$1/; s/2000000\b/$((2000000 * $1))/; s/<= 100000\b/<= $((100000 * $1))/; s/\b30000001\b/$((30000000 / $1 + 1))/" \
+        "bench/$2.mariadb.sql" | my >/dev/null
+}
 in_step() {
     expect_orders "x$1.orders"
     check_orders "x$1.orders"
