@@ -25,7 +25,7 @@ use crate::catalog::attempt::{Attempt, Checkpoint, Counts};
 use crate::catalog::findings;
 use crate::catalog::job::Job;
 use crate::catalog::stream::{self, Record};
-use crate::pg::{error, lock, sql, transaction};
+use crate::pg::{error, lock, process, sql, transaction};
 use crate::settings;
 use crate::target::{self, Differences, Kind, Lacking, Removal, Writer};
 
@@ -296,6 +296,8 @@ impl<'a> Run<'a> {
             plan.finish.iter().partition(|ddl| matches!(ddl, Ddl::AttachKey { .. }));
         for ddl in indexes {
             failpoint::pass("before_ddl");
+            // What the rows took would add to the index's sort.
+            process::release_memory();
             match ddl {
                 Ddl::CreateIndex { optional: true, .. } => {
                     self.if_possible(ddl).map(|warning| self.warnings.extend(warning))?
