@@ -26,8 +26,11 @@ use crate::pg::{sql, transaction};
 /// forecast for the next.
 const MERGE_EVERY: usize = 1 << 20;
 
-/// How much is copied on one guess that rows are new.
-const GUESS: usize = 6 << 20;
+/// How much is copied on one guess that rows are new, after so many guesses. All of it is read first, so the last one
+/// is written while the source has nothing to do: it must be a small share of the whole.
+fn guess_size(guesses: u32) -> usize {
+    if guesses < 16 { 1 << 20 } else { 6 << 20 }
+}
 
 /// Each guess that rows are new is a subtransaction, and more than 64 in one transaction slow every session's snapshots.
 const MOST_GUESSES: u32 = 48;
@@ -169,8 +172,9 @@ impl<'a> Writer<'a> {
             match if is_sure || may_guess { self.direct()? } else { None } {
                 Some(target) if is_sure => self.written.inserted += parts.copy(&target, usize::MAX)?,
                 Some(target) => {
+                    let most = guess_size(guesses());
                     GUESSES.set((transaction::now(), guesses() + 1));
-                    let copied = parts.copy_if_new(&target, GUESS)?;
+                    let copied = parts.copy_if_new(&target, most)?;
                     self.written.inserted += copied.unwrap_or(0);
                     (all_new, was_wrong) = (Some(copied.is_some()), copied.is_none());
                 }
