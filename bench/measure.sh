@@ -97,5 +97,10 @@ first_load() {
 # rest STREAM: syncs it until its table has been idle for longer than its lookback, which is shortened for that.
 rest() {
     quietly "SELECT inflow.alter_stream('$1', '{\"lookback\": \"1 second\"}')"
-    until quietly "CALL inflow.sync('$1')" && [ "$(pg -c "SELECT rows_read FROM inflow.jobs ORDER BY id DESC LIMIT 1")" = 0 ]; do sleep 1; done
+    for _ in $(seq 20); do
+        quietly "CALL inflow.sync('$1')"
+        [ "$(pg -c "SELECT rows_read FROM inflow.jobs ORDER BY id DESC LIMIT 1")" != 0 ] || return 0
+        sleep 1
+    done
+    fail "$1 still reads rows, though nothing has changed"
 }

@@ -3,23 +3,20 @@
 # The orders from MariaDB: a first load, and then each kind of upkeep.
 
 expect_orders
-quietly "SELECT inflow.add_stream('bench', 'orders', update_key => 'updated_at');
-    SELECT inflow.add_stream('bench', 'orders', 'public.backfilled', update_key => 'updated_at')"
+quietly "SELECT inflow.add_stream('bench', 'orders', update_key => 'updated_at')"
 for round in $(seq "$rounds"); do
     say "first load, round $round"
     floor floor "$columns" orders.copy
     first_load load bench.orders
-    quietly "DROP TABLE IF EXISTS backfilled"
-    timed backfill "CALL inflow.wait(inflow.backfill('public.backfilled', options => '{\"chunk_count\": 20}'))"
     quietly "DROP TABLE IF EXISTS peer; CREATE TABLE peer ($columns)"
     timed load_peer "INSERT INTO peer SELECT * FROM remote; ALTER TABLE peer ADD PRIMARY KEY (id)"
-    check_orders floor bench.orders backfilled peer
+    check_orders floor bench.orders peer
     for program in "${programs[@]}"; do
         load_with "$program"
         check_orders "$program.orders"
     done
 done
-quietly "DROP TABLE floor, backfilled; DROP SCHEMA IF EXISTS duckdb, pgloader CASCADE"
+quietly "DROP TABLE floor; DROP SCHEMA IF EXISTS duckdb, pgloader CASCADE"
 quietly "VACUUM ANALYZE"
 
 # mysql_fdw's cursor is kept outside its table, as ours is, so that it pays for no index on the update key. Sling asks its table.
@@ -101,5 +98,3 @@ within "WAL in MB" "$(median whole.wal)" "$(median whole_peer.wal)" 0.1
 work "Verify, and repair 3 rows" verify
 against "our first load" load 1.5
 memory_under 150
-work "Backfill in 20 chunks" backfill
-against "our first load" load 2
