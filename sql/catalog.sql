@@ -1,4 +1,10 @@
 -- The private tables. Only src/catalog/ writes to them, and users read them through the views.
+--
+-- Those that are dumped have no foreign keys: pg_restore --jobs fills an extension's tables in any order, with its keys
+-- already in force. catalog::stream::delete does their work.
+
+-- Until the script ends. A role that may create in the schema cannot put a name in the place of the system's.
+SET LOCAL search_path = pg_catalog, pg_temp;
 
 DO $$
 BEGIN
@@ -52,7 +58,6 @@ CREATE TABLE inflow._streams (
     created_at    timestamptz NOT NULL DEFAULT now(),
     is_wildcard   boolean NOT NULL DEFAULT false,
     home          text,
-    -- With no foreign key, since one to the same table makes pg_dump warn.
     parent        bigint,
     overrides     jsonb NOT NULL DEFAULT '{}',
     notes         jsonb NOT NULL DEFAULT '[]',
@@ -77,7 +82,7 @@ COMMENT ON TABLE inflow._streams IS 'Private: each stream as it was asked for (o
 COMMENT ON SEQUENCE inflow._streams_id_seq IS 'Private: numbers streams.';
 
 CREATE TABLE inflow._states (
-    stream          bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    stream          bigint PRIMARY KEY,
     -- Changed by every call that a running job must not overwrite.
     version         uuid NOT NULL DEFAULT gen_random_uuid(),
     state           jsonb NOT NULL DEFAULT '{}',
@@ -202,7 +207,7 @@ CREATE INDEX _chunks_open ON inflow._chunks (job, state, number) WHERE state IN 
 COMMENT ON TABLE inflow._chunks IS 'Private: the pieces of backfills, each of which commits alone.';
 
 CREATE TABLE inflow._rejects (
-    stream      bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
+    stream      bigint NOT NULL,
     -- A row that every run meets again is kept once.
     digest      bytea NOT NULL,
     job         bigint NOT NULL,
@@ -229,7 +234,7 @@ COMMENT ON TABLE inflow._differences IS 'Private: what comparisons found.';
 
 CREATE TABLE inflow._schema_changes (
     id          bigserial PRIMARY KEY,
-    stream      bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
+    stream      bigint NOT NULL,
     job         bigint NOT NULL,
     detected_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     column_name text NOT NULL,
@@ -244,7 +249,7 @@ COMMENT ON TABLE inflow._schema_changes IS 'Private: changes to sources'' column
 COMMENT ON SEQUENCE inflow._schema_changes_id_seq IS 'Private: orders schema changes.';
 
 CREATE TABLE inflow._files (
-    stream      bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
+    stream      bigint NOT NULL,
     path        text NOT NULL,
     state       text NOT NULL CHECK (state IN ('loaded', 'waiting', 'failed', 'gone')),
     size        bigint NOT NULL,
@@ -265,8 +270,8 @@ CREATE TABLE inflow._files (
 COMMENT ON TABLE inflow._files IS 'Private: each file that a stream has met. A row commits with that file''s rows.';
 
 CREATE TABLE inflow._alerts (
-    stream       bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
-    notification bigint NOT NULL REFERENCES inflow._streams ON DELETE CASCADE,
+    stream       bigint NOT NULL,
+    notification bigint NOT NULL,
     -- The kind of job that failed, or 'stale'.
     cause        text NOT NULL,
     PRIMARY KEY (stream, notification, cause)
@@ -274,9 +279,9 @@ CREATE TABLE inflow._alerts (
 COMMENT ON TABLE inflow._alerts IS 'Private: the troubles that each notification knows of, and has not yet seen end.';
 
 CREATE TABLE inflow._positions (
-    stream      bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    stream      bigint PRIMARY KEY,
     -- NULL once the stream has held the log back for too long.
-    reader      bigint REFERENCES inflow._streams ON DELETE SET NULL,
+    reader      bigint,
     -- NULL while it is being taken, which holds all of the log back.
     position    jsonb,
     membership  text NOT NULL DEFAULT '',
@@ -291,7 +296,7 @@ CREATE INDEX _positions_reader ON inflow._positions (reader);
 COMMENT ON TABLE inflow._positions IS 'Private: where each stream in mode log is in that log. It commits with the rows.';
 
 CREATE TABLE inflow._rounds (
-    transformation bigint PRIMARY KEY REFERENCES inflow._streams ON DELETE CASCADE,
+    transformation bigint PRIMARY KEY,
     met_at         timestamptz NOT NULL
 );
 COMMENT ON TABLE inflow._rounds IS 'Private: when all that a transformation follows had last succeeded.';

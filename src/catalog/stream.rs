@@ -339,5 +339,15 @@ pub fn delete(id: i64) -> bool {
     super::execute("DELETE FROM inflow._states WHERE stream = $1::bigint", &[&id]);
     let was_in_log = super::log::leave(id);
     super::execute("DELETE FROM inflow._streams WHERE id = $1::bigint", &[&id]);
+    // Last, to see the rows of whoever the statements above waited for.
+    super::execute(
+        "WITH rejects AS (DELETE FROM inflow._rejects WHERE stream = $1::bigint),
+              changes AS (DELETE FROM inflow._schema_changes WHERE stream = $1::bigint),
+              files AS (DELETE FROM inflow._files WHERE stream = $1::bigint),
+              alerts AS (DELETE FROM inflow._alerts WHERE $1::bigint IN (stream, notification)),
+              rounds AS (DELETE FROM inflow._rounds WHERE transformation = $1::bigint)
+         UPDATE inflow._positions SET reader = NULL WHERE reader = $1::bigint",
+        &[&id],
+    );
     was_in_log
 }
