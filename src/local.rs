@@ -57,6 +57,7 @@ struct Reader {
 impl Reader {
     fn run<T>(&self, work: impl FnOnce() -> T) -> T {
         let (name, patience) = (&self.source, self.patience);
+        deadline::limit_commits(patience);
         match deadline::within(patience, || role::as_role(self.role, || role::with_settings(&self.settings, work))) {
             Some(Ok(value)) => value,
             Some(Err(cause)) if cause.code == Code::CANCELLED => error::raise(cause),
@@ -81,5 +82,14 @@ impl Cursor for Open {
 
     fn fetch(&mut self) -> CopyRows {
         self.reader.run(|| self.portal.fetch())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        // A wrapper tells its server, so this is a wait too. The end of the transaction closes it in any case.
+        if !std::thread::panicking() && transaction::is_open() {
+            self.reader.run(|| self.portal.close());
+        }
     }
 }

@@ -95,14 +95,8 @@ impl Portal {
         });
         rows
     }
-}
 
-impl Drop for Portal {
-    fn drop(&mut self) {
-        // After an ERROR the abort closes it.
-        if std::thread::panicking() {
-            return;
-        }
+    pub fn close(&self) {
         // SAFETY: the portal is closed only if it still exists, and is not running.
         unsafe {
             let portal = pg_sys::SPI_cursor_find(self.name.as_ptr());

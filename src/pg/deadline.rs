@@ -1,11 +1,11 @@
 //! A time limit on work that runs inside the server, apart from `statement_timeout`.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use inflow_engine::Result;
+use inflow_engine::{Code, Error, Result};
 use pgrx::pg_sys;
 
 // pgrx does not bind these. None raises an ERROR.
@@ -21,9 +21,13 @@ const FREE_TIMEOUT: c_int = 1000;
 static HAS_PASSED: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn cancel() {
-    HAS_PASSED.store(true, Ordering::Relaxed);
     // SAFETY: what the handler of a cancel does. The server's own handler, which calls this, sets the latch.
     unsafe {
+        // A commit that waits for a standby has happened, and a cancel would only end that wait.
+        if (*pg_sys::MyProc).syncRepState != 0 {
+            return;
+        }
+        HAS_PASSED.store(true, Ordering::Relaxed);
         (&raw mut pg_sys::QueryCancelPending).write_volatile(1);
         (&raw mut pg_sys::InterruptPending).write_volatile(1);
     }
@@ -45,4 +49,34 @@ pub fn within<T>(limit: Duration, work: impl FnOnce() -> T) -> Option<Result<T>>
         return None;
     }
     Some(outcome)
+}
+
+// When a transaction began, and the limit on its commits.
+thread_local!(static FOR_COMMITS: Cell<(i64, Duration)> = const { Cell::new((0, Duration::ZERO)) });
+
+/// For a transaction that may have read a foreign table. A wrapper talks to its server at each commit, and waits for ever.
+pub fn limit_commits(limit: Duration) {
+    FOR_COMMITS.set((super::transaction::now(), limit));
+}
+
+/// Runs the commit of this transaction or of a subtransaction. Raises an ERROR if it fails.
+pub(super) fn committing(commit: impl FnOnce()) {
+    let (begun, limit) = FOR_COMMITS.get();
+    if begun != super::transaction::now() {
+        return commit();
+    }
+    let mut is_done = false;
+    let outcome = within(limit, || {
+        commit();
+        is_done = true;
+    });
+    if !is_done {
+        super::error::raise(outcome.and_then(Result::err).unwrap_or_else(|| {
+            Error::new(
+                Code::CONNECTION_LOST,
+                format!("a commit that followed a read of this database took more than {limit:?}"),
+            )
+            .hint("Look for a foreign server that does not answer, or raise the source's read_timeout.")
+        }));
+    }
 }

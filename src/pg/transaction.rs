@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use inflow_engine::Result;
 use pgrx::{pg_guard, pg_sys};
 
+use super::deadline::committing;
 use super::error::catch;
 
 pub fn begin() {
@@ -19,7 +20,7 @@ pub fn begin() {
 pub fn commit() {
     // SAFETY: follows `begin`. Deferred triggers run inside the commit and take their own snapshot.
     unsafe {
-        pg_sys::CommitTransactionCommand();
+        committing(|| pg_sys::CommitTransactionCommand());
         // Without this, autovacuum never hears of a worker's writes.
         pg_sys::pgstat_report_stat(false);
     }
@@ -68,10 +69,9 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
-        let outcome = catch(work);
-        match outcome {
-            Ok(_) => pg_sys::ReleaseCurrentSubTransaction(),
-            Err(_) => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+        let outcome = catch(|| work().inspect(|_| committing(|| pg_sys::ReleaseCurrentSubTransaction())));
+        if outcome.is_err() {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
         }
         pg_sys::CurrentMemoryContext = context;
         pg_sys::CurrentResourceOwner = owner;
