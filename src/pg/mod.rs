@@ -20,6 +20,7 @@ pub mod role;
 pub mod script;
 pub mod shared;
 pub mod sql;
+pub mod temporary;
 #[cfg(any(test, feature = "pg_test"))]
 mod tests;
 pub mod transaction;

@@ -28,6 +28,7 @@ pub use self::inspect::{
     look, look_at_history, oid,
 };
 pub use self::removal::Removal;
+pub use self::stage::empty_stages;
 pub use self::writer::Writer;
 
 /// Takes a bad row, or fails the job with it.

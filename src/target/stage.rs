@@ -1,10 +1,7 @@
 //! Temporary tables that hold a read's rows, as they arrived, until they are merged.
 //!
-//! A worker keeps the last few, by shape, since a new one for every run would bloat the catalogs. An
-//! unlogged table would be dumped, and would stall `pg_dump`.
-//!
-//! A log's reader commits many times a second, in any number of tables. So its stages are all kept, and are emptied
-//! when they are next used, not at each commit.
+//! A worker keeps them, by shape, and empties each in place when it is next used, since a new table or a TRUNCATE for
+//! every run would bloat the catalogs. An unlogged table would be dumped, and would stall `pg_dump`.
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,15 +10,32 @@ use inflow_engine::Result;
 use inflow_engine::plan::Plan;
 
 use crate::pg::role::with_system_path;
-use crate::pg::sql;
+use crate::pg::{sql, temporary, transaction};
 
-/// Each is emptied at every commit, so few are kept. A run uses no more at once.
-const KEPT: usize = 4;
+/// So many are kept, besides those of a log's reader, which may use any number of them many times a second.
+const KEPT: usize = 100;
 
-/// A lasting stage up to this size is emptied by DELETE, which writes nothing in the catalogs.
+/// A reader's stage up to this size is emptied by DELETE, which is quicker.
 const SMALL: u64 = 256 << 10;
 
 thread_local!(static RECENT: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+// Those that the present job has used.
+thread_local!(static USED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) });
+
+/// Gives back the disk that a job's stages hold. Called between transactions.
+pub fn empty_stages() -> Result<()> {
+    let used = USED.take();
+    if used.is_empty() {
+        return Ok(());
+    }
+    transaction::run(|| {
+        let full =
+            "SELECT stage FROM unnest($1::bigint[]::oid[]) stage WHERE pg_total_relation_size(stage) > $2::bigint";
+        let used: Vec<i64> = used.into_iter().map(i64::from).collect();
+        with_system_path(|| sql::column(sql::Kept(full), &[&used, &SMALL]))?.into_iter().for_each(temporary::empty);
+        Ok(())
+    })
+}
 
 /// Stages that are in use at once differ in this, if in nothing else.
 #[derive(Clone, Copy, Hash)]
@@ -116,15 +130,25 @@ impl Stage {
             if let Some(stale) = stale {
                 sql::execute(&format!("DROP TABLE IF EXISTS {stale}"), &[]);
             }
-            let emptying = if lasts { "" } else { "ON COMMIT DELETE ROWS" };
-            match sql::value::<Option<u64>>(sql::Kept("SELECT pg_total_relation_size(to_regclass($1))"), &[&name])? {
-                None => sql::execute(&format!("CREATE TABLE {name} ({}) {emptying}", shape.join(", ")), &[]),
-                Some(..=SMALL) if lasts => sql::execute(&format!("DELETE FROM {name}"), &[]),
-                _ if sql::value(sql::Kept("SELECT pg_relation_size($1::regclass) = 0"), &[&name])? => 0,
-                // Left by an earlier merge in this transaction, or by one that failed.
-                Some(_) => sql::execute(&format!("TRUNCATE {name}"), &[]),
+            let find = || sql::value::<Option<u32>>(sql::Kept("SELECT to_regclass($1)::oid"), &[&name]);
+            let oid = match find()? {
+                None => {
+                    sql::execute(&format!("CREATE TABLE {name} ({})", shape.join(", ")), &[]);
+                    find()?.ok_or_else(|| inflow_engine::Error::internal("a stage was not made"))?
+                }
+                Some(oid) => {
+                    match sql::value::<u64>(sql::Kept("SELECT pg_total_relation_size($1::oid)"), &[&oid])? {
+                        ..=SMALL if lasts => drop(sql::execute(&format!("DELETE FROM {name}"), &[])),
+                        _ => temporary::empty(oid),
+                    }
+                    oid
+                }
             };
-            Ok(Stage { oid: sql::value(sql::Kept("SELECT $1::regclass::oid"), &[&name])?, name, columns, rows: 0 })
+            USED.with_borrow_mut(|used| {
+                used.retain(|&other| other != oid);
+                used.push(oid)
+            });
+            Ok(Stage { oid, name, columns, rows: 0 })
         })
     }
 }

@@ -11,7 +11,7 @@ use super::board::{Progress, Slot};
 use super::run;
 use crate::catalog::attempt::{Attempt, superseded};
 use crate::pg::shared::with_board;
-use crate::pg::{error, process, sql, transaction};
+use crate::pg::{error, process, sql, temporary, transaction};
 use crate::settings;
 
 const LINGER: i64 = 5000;
@@ -50,7 +50,7 @@ pub fn main(ticket: u32) {
     }
 
     while let Some((attempt, stopped)) = next_attempt() {
-        let began = process::now();
+        let (began, was_old) = (process::now(), temporary::are_old());
         let outcome = if stopped { Err(superseded()) } else { transaction::recover(|| run::run(attempt)) };
         // From here on, nobody interrupts us for this job.
         let stopped = with_slot(|slot| std::mem::replace(&mut slot.stop, true)) == Some(true);
@@ -65,6 +65,9 @@ pub fn main(ticket: u32) {
             if let Err(cause) = recorded {
                 error::log("could not record the end of a job", &cause);
             }
+        }
+        if was_old || temporary::are_old() || crate::target::empty_stages().is_err() {
+            retire();
         }
         process::report_activity(None);
         with_board(|board| {

@@ -21,7 +21,7 @@ use crate::catalog::log;
 use crate::catalog::stream::Entry;
 use crate::catalog::{source, stream};
 use crate::pg::shared::with_board;
-use crate::pg::{error, process, sql, transaction};
+use crate::pg::{error, process, sql, temporary, transaction};
 use crate::settings;
 use crate::worker::{failpoint, sync};
 
@@ -163,7 +163,7 @@ impl Reader<'_> {
             let turn = if self.has_caught_up() { Some(TURN.0) } else { self.at.as_ref().map(|_| TURN.1) };
             let is_crowded = || with_board(|board| board.is_crowded(settings::max_workers(), process::now()));
             if (self.is_idle == Some(true) && self.has_caught_up())
-                || (turn.is_some_and(|turn| begun.elapsed() >= turn) && is_crowded())
+                || (turn.is_some_and(|turn| begun.elapsed() >= turn) && (is_crowded() || temporary::are_old()))
             {
                 break;
             }
