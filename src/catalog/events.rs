@@ -36,6 +36,10 @@ struct Listener {
 }
 
 fn listeners(stream: i64) -> Result<Vec<Listener>> {
+    // Most databases have none, and the statement below is planned anew each time.
+    if super::execute("SELECT FROM inflow._streams WHERE class <> 'stream' AND task IS NOT NULL LIMIT 1", &[]) == 0 {
+        return Ok(Vec::new());
+    }
     let mut all: Vec<Listener> = super::rows(
         "SELECT l.id, l.class, coalesce(l.task ->> 'after', l.task ->> 'streams') AS selector, l.task -> 'events' AS events, is_own, s.is_wildcard,
                 json_build_object('class', s.class, 'name', s.name, 'source', s.source,
