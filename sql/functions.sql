@@ -205,6 +205,12 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'queue_note_wrapper';
 COMMENT ON FUNCTION inflow._queue_note IS
     'Private: why this database''s due jobs are not starting.';
 
+CREATE FUNCTION inflow._library_version()
+RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'library_version_wrapper';
+COMMENT ON FUNCTION inflow._library_version IS
+    'Private: the version of the loaded library.';
+
 CREATE FUNCTION inflow._is_preloaded()
 RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'is_preloaded_wrapper';

@@ -42,9 +42,10 @@ COMMENT ON VIEW inflow._followers IS
 
 -- Only the classes whose messages are known to quote no value are shown to others.
 CREATE FUNCTION inflow._shown(message text, code text, is_own boolean) RETURNS text
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN is_own OR left(code, 2) IN ('08', '0A', '28', '2F', '3D', '40', '42', '53', '55', '57') THEN message
-            WHEN message IS NOT NULL THEN '(shown to the stream''s owner only, since it may quote a row)' END;
+LANGUAGE sql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+SELECT CASE WHEN is_own OR left(code, 2) IN ('08', '0A', '28', '2F', '3D', '40', '42', '53', '55', '57') THEN message
+            WHEN message IS NOT NULL THEN '(shown to the stream''s owner only, since it may quote a row)' END
+$$;
 COMMENT ON FUNCTION inflow._shown IS 'Private: an error''s text, unless it may show row data to another role.';
 
 CREATE VIEW inflow.sources WITH (security_barrier) AS
@@ -240,6 +241,11 @@ FROM inflow._schema_changes c
 JOIN inflow._visible s ON s.id = c.stream;
 COMMENT ON VIEW inflow.schema_changes IS 'Changes to sources'' columns, each with what was run here to follow it.';
 
+CREATE VIEW inflow.version AS
+SELECT extversion AS extension, inflow._library_version() AS library, 1 AS catalog_format
+FROM pg_extension WHERE extname = 'pg_inflow';
+COMMENT ON VIEW inflow.version IS 'The versions of the SQL in this database and of the loaded library, and the format of the private tables.';
+
 -- ALTER DEFAULT PRIVILEGES may have opened these relations as they were made.
 DO $$
 DECLARE
@@ -258,4 +264,4 @@ $$;
 
 GRANT USAGE ON SCHEMA inflow TO PUBLIC;
 GRANT SELECT ON inflow.sources, inflow.streams, inflow.status, inflow.totals, inflow.jobs, inflow.chunks, inflow.rejects,
-    inflow.files, inflow.differences, inflow.schema_changes, inflow.transformations, inflow.notifications TO PUBLIC;
+    inflow.files, inflow.differences, inflow.schema_changes, inflow.transformations, inflow.notifications, inflow.version TO PUBLIC;

@@ -28,6 +28,11 @@ fn can_commit() -> bool {
 }
 
 #[pg_extern(sql = false)]
+fn library_version() -> &'static str {
+    env!("CARGO_PKG_VERSION")
+}
+
+#[pg_extern(sql = false)]
 fn is_preloaded() -> bool {
     process::is_preloaded()
 }

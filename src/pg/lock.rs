@@ -94,7 +94,19 @@ pub fn pass_gate(name: &str, number: u32) {
     unsafe extern "C" {
         fn hash_bytes(bytes: *const u8, length: i32) -> u32;
     }
+    fn swap_deadline(milliseconds: i32) -> i32 {
+        // SAFETY: only the main thread reads the setting, when it begins to wait.
+        unsafe { (&raw mut pg_sys::LockTimeout).replace(milliseconds) }
+    }
+    struct Deadline(i32);
+    impl Drop for Deadline {
+        fn drop(&mut self) {
+            swap_deadline(self.0);
+        }
+    }
     // SAFETY: the pointer and the length describe `name`, and the function raises no error.
     let hash = unsafe { hash_bytes(name.as_ptr(), name.len() as _) };
+    // The wait is the test's, and not one that the job's deadline is for.
+    let _restore = Deadline(swap_deadline(0));
     touch(advisory(hash, number, 2), pg_sys::ShareLock, true);
 }

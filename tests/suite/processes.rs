@@ -204,3 +204,19 @@ fn nothing_runs_while_disabled_and_old_jobs_are_purged() {
     hub.run("SELECT pg_reload_conf()");
     hub.until("EXISTS (SELECT FROM inflow.status WHERE state = 'ok') AND NOT EXISTS (SELECT FROM inflow.jobs)");
 }
+
+#[test]
+fn a_worker_that_never_idles_does_not_hold_the_cluster_back_from_freezing() {
+    let server = Server::private(Kind::Postgres, &[PRELOAD, "autovacuum_freeze_max_age = 100000", "fsync = off"]);
+    let mut hub = hub_on(&server);
+    hub.source.grant_log();
+    hub.add("'t', mode => 'log', schedule => 'continuous'");
+    hub.sync();
+    assert_follows(&mut hub, "before");
+    let oldest =
+        "(SELECT coalesce(max(age(relfrozenxid)), 0) FROM pg_class WHERE relpersistence = 't' AND relkind = 'r')";
+    hub.run("DO $$ BEGIN FOR n IN 1..11000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$");
+    hub.until(&format!("{oldest} < 10000"));
+    assert_follows(&mut hub, "after");
+    hub.until(&format!("{oldest} BETWEEN 1 AND 10000"));
+}

@@ -61,7 +61,6 @@ fn rights_are_checked_on_every_run() {
             format!("ALTER TABLE {role}.copy OWNER TO {role}"),
             "must own",
         ),
-        (format!("ALTER ROLE {role} NOLOGIN"), format!("ALTER ROLE {role} LOGIN"), "cannot log in"),
         (
             format!("REVOKE TEMP ON DATABASE {database} FROM PUBLIC"),
             format!("GRANT TEMP ON DATABASE {database} TO {role}"),
@@ -282,6 +281,136 @@ fn no_password_shows_in_a_view_an_error_a_log_or_the_statement_statistics() {
     let log = server.log();
     assert!(log.contains("Access denied") && log.contains("a later statement is logged"));
     for text in [shown, log] {
+        assert_eq!(text.lines().find(|line| line.contains(PASSWORD)), None);
+    }
+}
+
+#[test]
+fn an_owner_needs_login_only_before_postgresql_17() {
+    let mut hub = hub_with_table();
+    let (role, mut client) = member(&mut hub);
+    client.add("'t', target => 'copy'");
+    hub.run(&format!("ALTER ROLE {role} NOLOGIN"));
+    if hub.one("SELECT current_setting('server_version_num')::int < 170000") == "t" {
+        hub.sync_fails().is("42501", "cannot log in");
+        client.add_fails("'t', target => 'other'").is("42501", "cannot log in");
+    } else {
+        client.add("'t', target => 'other'");
+        assert_eq!(hub.sync(), [3, 3, 0, 0]);
+    }
+}
+
+#[test]
+fn a_transform_runs_as_the_owner_and_cannot_rise_whoever_asks() {
+    let mut hub = hub_with_table();
+    let (role, mut client) = member(&mut hub);
+    client.run(
+        "CREATE FUNCTION rise() RETURNS text LANGUAGE plpgsql AS $$
+         DECLARE attempt text;
+         BEGIN
+             FOREACH attempt IN ARRAY ARRAY['RESET ROLE', 'SET ROLE postgres', 'RESET SESSION AUTHORIZATION', 'SET SESSION AUTHORIZATION postgres'] LOOP
+                 BEGIN EXECUTE attempt; EXCEPTION WHEN insufficient_privilege THEN END;
+             END LOOP;
+             PERFORM set_config('search_path', 'left_behind', false);
+             RETURN concat_ws(' ', current_user, has_table_privilege('inflow._streams', 'SELECT'));
+         END $$",
+    );
+    client.add(&format!(r#"'t', target => 'copy', options => '{{"transform": {{"v": "{role}.rise()"}}}}'"#));
+    let path = hub.one("SHOW search_path");
+    assert_eq!(
+        hub.one(&format!("SELECT DISTINCT p ->> 'v' FROM inflow.preview('{role}.copy') p")),
+        format!("{role} f")
+    );
+    assert_eq!(hub.one("SHOW search_path"), path);
+    hub.sync();
+    assert_eq!(client.one("SELECT DISTINCT v FROM copy"), format!("{role} f"));
+
+    let steal = r#"{"transform": {"v": "(SELECT min(name) FROM inflow._streams)"}}"#;
+    let altered = client.try_run(&format!("SELECT inflow.alter_stream('*', '{steal}')"));
+    assert!(altered.is_err() || hub.sync_fails().code == "42501");
+    assert_eq!(client.one("SELECT DISTINCT v FROM copy"), format!("{role} f"));
+}
+
+on_kinds! { [mariadb, mysql, sqlserver, postgresql]
+    fn names_full_of_quotes_stay_names_on_both_sides(hub) {
+        const ODD: &str = r#"a'b"c`d]e\f;$$%s--"#;
+        let quoted = |prefix: &str| format!("\"{}\"", format!("{prefix}{ODD}").replace('"', "\"\""));
+        let (role, schema, table, key, time, value) = (quoted(&unique("r")), quoted("s"), quoted("t"), quoted("k"), quoted("u"), quoted("v"));
+        hub.source.run(&format!(
+            "CREATE TABLE {table} ({key} int NOT NULL PRIMARY KEY, {time} {{time}}, {value} int);
+             INSERT INTO {table} VALUES (1, '2025-01-01', 1), (2, '2025-01-01', 2)"
+        ));
+        hub.source.track(&table);
+        hub.run(&format!("CREATE ROLE {role} LOGIN; CREATE SCHEMA {schema} AUTHORIZATION {role}; GRANT USAGE ON FOREIGN SERVER src TO {role}"));
+        let has_log = hub.source.pick(true, cfg!(feature = "microsoft"), true);
+        let targets = [quoted("by key"), quoted("by log")];
+        hub.run(&format!("SET ROLE {role}"));
+        for (target, mut options) in targets.iter().zip([
+            serde_json::json!({"update_key": [format!("u{ODD}")], "deletes": "soft", "deleted_column": format!("d{ODD}")}),
+            serde_json::json!({"mode": if has_log { "log" } else { "full_refresh" }}),
+        ]) {
+            options["scope"] = serde_json::json!({format!("s{ODD}"): ODD});
+            (options["history"], options["indexes"]) = (true.into(), serde_json::json!([[format!("v{ODD}")]]));
+            hub.add(&format!("$x${table}$x$, $x${schema}.{target}$x$, options => $x${options}$x$"));
+        }
+        hub.sync();
+        hub.source.retype_in(&table, &value, "bigint");
+        hub.sync();
+        hub.source.run(&format!("UPDATE {table} SET {value} = 5000000000, {time} = '2025-02-01'; DELETE FROM {table} WHERE {key} = 2"));
+        hub.sync();
+        assert_eq!(hub.verify(false), (true, Vec::new()));
+        for (target, live) in targets.iter().zip([format!("{} IS NULL", quoted("d")), "true".into()]) {
+            assert_eq!(hub.lines(&format!("SELECT {key}, {value}, {} FROM {schema}.{target} WHERE {live}", quoted("s"))), [format!("1|5000000000|{ODD}")]);
+        }
+        hub.run("SELECT inflow.drop_stream('*', drop_target => true)");
+    }
+}
+
+#[test]
+fn no_other_kind_of_source_shows_its_secrets_either() {
+    let settings = [
+        "shared_preload_libraries = 'pg_stat_statements'",
+        "pg_stat_statements.track = all",
+        "log_min_messages = debug1",
+    ];
+    let server = Server::private(Kind::Postgres, &settings);
+    let mut hub = Hub::between(&server, Make::Postgres, Some(&Server::second()));
+    hub.source.fill(1);
+    hub.run(&format!(r#"CREATE EXTENSION pg_stat_statements; SELECT inflow.alter_source('src', options => '{{"hash_key": "{PASSWORD}-key"}}')"#));
+    hub.add(r#"'t', mode => 'log', options => '{"hash": "v"}'"#);
+    hub.sync();
+    // This server's own port answers in the wrong protocol, or refuses the login.
+    let (port, mut shown) = (server.port, String::new());
+    let s3 = format!(r#""endpoint": "http://127.0.0.1:{port}", "access_key_id": "id", "#);
+    for (name, url, more) in [
+        ("a", format!("postgresql://nobody@127.0.0.1:{port}/postgres"), ""),
+        ("b", format!("sqlserver://nobody@127.0.0.1:{port}/master"), ""),
+        ("c", "s3://bucket/prefix".into(), &s3),
+    ] {
+        let add = |check: bool| {
+            format!(
+                r#"SELECT inflow.add_source('{name}', '{url}', '{PASSWORD}', '{{{more}"connect_timeout": "1 s", "read_timeout": "1 s", "check": {check}}}')"#
+            )
+        };
+        shown += &format!("{:?}", hub.fails(&add(true)));
+        hub.run(&add(false));
+        shown += &hub.lines(&format!("SELECT * FROM inflow.test_source('{name}')")).concat();
+        shown += &format!("{:?}", hub.fails(&format!("SELECT inflow.discover('{name}')")));
+    }
+    let views =
+        hub.lines("SELECT 'inflow.' || viewname FROM pg_views WHERE schemaname = 'inflow' AND viewname !~ '^_'");
+    for view in views.iter().map(String::as_str).chain([
+        "inflow.export()",
+        "pg_foreign_server",
+        "pg_stat_statements",
+        "pg_stat_activity",
+    ]) {
+        shown += &hub.lines(&format!("SELECT * FROM {view}")).concat();
+    }
+    hub.run("SELECT inflow.drop_source('src', cascade => true)");
+    let log = server.log();
+    assert!(log.contains("password authentication failed") && shown.contains("add_source"));
+    for text in [shown + &hub.notices(), log] {
         assert_eq!(text.lines().find(|line| line.contains(PASSWORD)), None);
     }
 }

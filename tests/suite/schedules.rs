@@ -75,6 +75,7 @@ fn a_sync_reports_its_share_its_rate_and_the_time_left() {
 
 /// pg_cron 1.4 has no schedules in seconds, so both of its modes wait for the same minute.
 #[test]
+#[cfg_attr(not(feature = "cron"), ignore = "no pg_cron")]
 fn pg_cron_can_start_and_sync_and_sees_a_failure() {
     let hubs = ["off", "on"].map(|background| {
         let settings = [

@@ -22,7 +22,7 @@ pub use console::{Api, Console};
 pub use peer::{Make, Peer};
 pub use proxy::Proxy;
 pub use remote::Remote;
-pub use server::{Kind, Server};
+pub use server::{Disk, Kind, Server};
 pub use shelf::Shelf;
 pub use webhook::Webhook;
 
@@ -165,7 +165,7 @@ impl<S: Upstream> Hub<S> {
         let mut client = Client::connect(server, &database, "postgres");
         let source = source(&database);
         client.run("CREATE EXTENSION pg_inflow");
-        // A job that a test holds at a gate is waiting for a lock.
+        // Some tests keep a job waiting for a lock, on a machine of any speed.
         client.run(&format!("ALTER DATABASE {database} SET inflow.lock_timeout = '2min'"));
         client.run(&format!("SELECT inflow.add_source('src', {})", source.arguments()));
         Hub { client, source, database, server: server.clone() }
@@ -194,9 +194,7 @@ impl<S: Upstream> Hub<S> {
 
     /// Holds jobs at the nth time that they pass a failpoint.
     pub fn gate(&self, point: &str, nth: u32) -> Gate {
-        let mut client = self.connect();
-        client.run(&format!("SELECT pg_advisory_lock(hashtext('{point}'), {nth})"));
-        Gate(client)
+        Gate::new(self.connect(), point, nth)
     }
 
     /// Starts the stream `src.t`, and cancels it after so many commits of rows.
@@ -260,15 +258,24 @@ impl<S> Drop for Hub<S> {
 pub struct Gate(Client);
 
 impl Gate {
+    pub fn new(mut client: Client, point: &str, nth: u32) -> Gate {
+        client.run(&format!("SELECT pg_advisory_lock(hashtext('{point}'), {nth})"));
+        Gate(client)
+    }
+
     /// Waits for a worker to arrive, and gives its process id.
     #[track_caller]
     pub fn reached(&mut self) -> String {
-        let waiter = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
-        let mut pids = Vec::new();
+        let mut pid = None;
         until("a worker reaches the gate", || {
-            pids = self.0.lines(waiter);
-            !pids.is_empty()
+            pid = self.waiter();
+            pid.is_some()
         });
-        pids.remove(0)
+        pid.unwrap()
+    }
+
+    pub fn waiter(&mut self) -> Option<String> {
+        let waiter = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
+        self.0.lines(waiter).into_iter().next()
     }
 }

@@ -68,7 +68,7 @@ fn account(server: &Server, name: &str) -> String {
 impl Hub<Peer> {
     pub fn of(make: Make) -> Hub<Peer> {
         let given = |kind: &str| std::env::var(format!("INFLOW_TEST_{kind}_URL")).ok();
-        Hub::at(make, "", |name| match make {
+        Hub::at(&Server::shared(Kind::Postgres), make, "", |name| match make {
             Make::MariaDb => given("MARIADB").unwrap_or_else(|| account(&Server::shared(Kind::MariaDb), name)),
             Make::MySql => given("MYSQL").unwrap_or_else(|| account(&Server::shared(Kind::MySql), name)),
             Make::SqlServer => given("SQLSERVER").or(given("BABELFISH")).unwrap(),
@@ -79,12 +79,25 @@ impl Hub<Peer> {
 
     /// On one of our own PostgreSQL servers. `options` are those of CREATE DATABASE.
     pub fn of_postgres(server: &Server, options: &str) -> Hub<Peer> {
-        Hub::at(Make::Postgres, options, |name| account(server, name))
+        Hub::at(&Server::shared(Kind::Postgres), Make::Postgres, options, |name| account(server, name))
     }
 
-    fn at(make: Make, options: &str, home: impl FnOnce(&str) -> String) -> Hub<Peer> {
-        let server = Server::shared(Kind::Postgres);
-        Hub::with(&server, |database| {
+    /// On servers of the test's own. Without one for the source, it is a SQL Server that a variable names.
+    pub fn between(server: &Server, make: Make, source: Option<&Server>) -> Hub<Peer> {
+        let given = || std::env::var("INFLOW_TEST_SQLSERVER_URL").or(std::env::var("INFLOW_TEST_BABELFISH_URL"));
+        Hub::at(server, make, "", |name| source.map_or_else(|| given().unwrap(), |source| account(source, name)))
+    }
+
+    /// After either server has restarted.
+    pub fn reconnect_all(&mut self) {
+        self.reconnect();
+        let mut peer = self.source.another();
+        (peer.home, peer.hub) = (self.source.home.take(), self.source.hub.take().map(|_| self.connect()));
+        self.source = peer;
+    }
+
+    fn at(server: &Server, make: Make, options: &str, home: impl FnOnce(&str) -> String) -> Hub<Peer> {
+        Hub::with(server, |database| {
             let home = Url::parse(&home(&format!("admin_{database}"))).unwrap();
             let (mut url, name) =
                 (home.clone(), if make == Make::Local { database.into() } else { format!("inflow_{database}") });
@@ -103,7 +116,7 @@ impl Hub<Peer> {
             let mut peer = Peer::open(make, url);
             peer.home = Some(home);
             if make == Make::Foreign {
-                let (url, hub) = (&peer.url, peer.hub.insert(Client::connect(&server, database, "postgres")));
+                let (url, hub) = (&peer.url, peer.hub.insert(Client::connect(server, database, "postgres")));
                 hub.run(&format!(
                     "CREATE EXTENSION postgres_fdw;
                      CREATE SERVER far FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '{}', port '{}', dbname '{name}');
@@ -302,8 +315,12 @@ impl Peer {
     }
 
     pub fn retype(&mut self, column: &str, to: &str) {
+        self.retype_in("t", column, to);
+    }
+
+    pub fn retype_in(&mut self, table: &str, column: &str, to: &str) {
         let words = self.pick(["MODIFY", ""], ["ALTER COLUMN", ""], ["ALTER", "TYPE"]);
-        self.run(&format!("ALTER TABLE t {} {column} {} {to}", words[0], words[1]));
+        self.run(&format!("ALTER TABLE {table} {} {column} {} {to}", words[0], words[1]));
     }
 
     pub fn begin(&mut self) {

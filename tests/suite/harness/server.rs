@@ -9,6 +9,7 @@ pub enum Kind {
     Postgres,
     MariaDb,
     MySql,
+    Minio,
     Mailpit,
 }
 
@@ -17,15 +18,17 @@ pub struct Server {
     pub kind: Kind,
     pub dir: PathBuf,
     pub port: u16,
+    settings: Vec<String>,
     _owned: Option<Arc<Owned>>,
 }
 
 /// Stops a private server when its last user is gone.
 struct Owned(PathBuf);
 
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/server");
+
 fn script(command: &str, dir: &PathBuf, settings: &[&str]) -> bool {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/server");
-    Command::new(script).arg(command).arg(dir).args(settings).status().unwrap().success()
+    Command::new(SCRIPT).arg(command).arg(dir).args(settings).status().unwrap().success()
 }
 
 impl Kind {
@@ -34,6 +37,7 @@ impl Kind {
             Kind::Postgres => "postgres",
             Kind::MariaDb => "mariadb",
             Kind::MySql => "mysql",
+            Kind::Minio => "minio",
             Kind::Mailpit => "mailpit",
         }
     }
@@ -47,7 +51,7 @@ impl Server {
 
     fn at(kind: Kind, dir: PathBuf, owned: bool) -> Server {
         let port = std::fs::read_to_string(dir.join("port")).unwrap().trim().parse().unwrap();
-        Server { kind, port, _owned: owned.then(|| Arc::new(Owned(dir.clone()))), dir }
+        Server { kind, port, settings: Vec::new(), _owned: owned.then(|| Arc::new(Owned(dir.clone()))), dir }
     }
 
     pub fn shared(kind: Kind) -> Server {
@@ -69,7 +73,24 @@ impl Server {
     pub fn private(kind: Kind, settings: &[&str]) -> Server {
         let dir = Server::run_dir().join(super::unique(kind.name()));
         assert!(script(kind.name(), &dir, settings));
-        Server::at(kind, dir, true)
+        Server { settings: settings.iter().map(|&setting| setting.into()).collect(), ..Server::at(kind, dir, true) }
+    }
+
+    /// A private PostgreSQL: under `make test-all`, of the version before the one that is being tested.
+    pub fn older(settings: &[&str]) -> Server {
+        let dir = Server::run_dir().join(super::unique("older"));
+        let version = std::env::var_os("INFLOW_TEST_OLDER_PG_CONFIG").map(|path| ("PG_CONFIG", path));
+        assert!(
+            Command::new(SCRIPT).arg("postgres").arg(&dir).args(settings).envs(version).status().unwrap().success()
+        );
+        Server::at(Kind::Postgres, dir, true)
+    }
+
+    /// Stops this PostgreSQL, and gives what pg_upgrade makes of it.
+    pub fn upgraded(&self, settings: &[&str]) -> Server {
+        let dir = Server::run_dir().join(super::unique("upgraded"));
+        assert!(script("upgraded", &dir, &[&[self.dir.to_str().unwrap()], settings].concat()));
+        Server::at(Kind::Postgres, dir, true)
     }
 
     /// Stops the server as a crash would, and starts it again.
@@ -83,7 +104,7 @@ impl Server {
     }
 
     pub fn start(&self) {
-        assert!(script(self.kind.name(), &self.dir, &[]));
+        assert!(script(self.kind.name(), &self.dir, &self.settings.iter().map(String::as_str).collect::<Vec<_>>()));
     }
 
     pub fn log(&self) -> String {
@@ -95,5 +116,19 @@ impl Drop for Owned {
     fn drop(&mut self) {
         script("stop", &self.0, &[]);
         let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+/// A disk of 64 MB, for the servers' user.
+pub struct Disk {
+    pub path: String,
+    _owned: Owned,
+}
+
+impl Disk {
+    pub fn new() -> Disk {
+        let dir = Server::run_dir().join(super::unique("disk"));
+        assert!(script("disk", &dir, &[]));
+        Disk { path: std::fs::read_to_string(dir.join("path")).unwrap().trim().into(), _owned: Owned(dir) }
     }
 }

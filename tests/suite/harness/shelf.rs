@@ -10,32 +10,25 @@ use super::{Hub, Kind, Server, Upstream};
 
 pub struct Shelf {
     name: String,
-    bucket: Option<(AmazonS3, Runtime)>,
+    bucket: Option<(AmazonS3, Runtime, Server)>,
 }
 
-fn minio(file: &str) -> String {
-    std::fs::read_to_string(Server::run_dir().join("minio").join(file)).unwrap().trim().into()
+fn keys_of(minio: &Server) -> (String, String) {
+    let keys = std::fs::read_to_string(minio.dir.join("keys")).unwrap();
+    keys.trim().split_once(' ').map(|(id, secret)| (id.into(), secret.into())).unwrap()
 }
 
 impl Hub<Shelf> {
     pub fn folder() -> Self {
-        Hub::with(&Server::shared(Kind::Postgres), |name| {
-            let shelf = Shelf { name: name.into(), bucket: None };
-            std::fs::create_dir(shelf.path("")).unwrap();
-            shelf
-        })
+        Hub::shelved(&Server::shared(Kind::Postgres), None)
     }
 
     pub fn bucket() -> Self {
-        let (id, secret) = Shelf::keys();
-        let s3 = AmazonS3Builder::new().with_bucket_name("exports").with_allow_http(true);
-        let s3 = s3
-            .with_endpoint(format!("http://127.0.0.1:{}", Shelf::port()))
-            .with_access_key_id(id)
-            .with_secret_access_key(secret);
-        let bucket =
-            Some((s3.build().unwrap(), tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()));
-        Hub::with(&Server::shared(Kind::Postgres), |name| Shelf { name: name.into(), bucket })
+        Hub::shelved(&Server::shared(Kind::Postgres), Some(&Server::shared(Kind::Minio)))
+    }
+
+    pub fn shelved(server: &Server, minio: Option<&Server>) -> Self {
+        Hub::with(server, |name| Shelf::new(name, minio))
     }
 
     /// Each file's path and state.
@@ -45,12 +38,40 @@ impl Hub<Shelf> {
 }
 
 impl Shelf {
+    pub fn new(name: &str, minio: Option<&Server>) -> Shelf {
+        let connect = |minio: &Server| {
+            let (id, secret) = keys_of(minio);
+            let s3 = AmazonS3Builder::new()
+                .with_bucket_name("exports")
+                .with_allow_http(true)
+                .with_endpoint(format!("http://127.0.0.1:{}", minio.port))
+                .with_access_key_id(id)
+                .with_secret_access_key(secret);
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            (s3.build().unwrap(), runtime, minio.clone())
+        };
+        let shelf = Shelf { name: name.into(), bucket: minio.map(connect) };
+        if minio.is_none() {
+            std::fs::create_dir(shelf.path("")).unwrap();
+        }
+        shelf
+    }
+
+    /// A reader never sees a part of it.
+    pub fn put_at_once(&self, path: &str, contents: &str) {
+        if self.bucket.is_some() {
+            return self.put(path, contents);
+        }
+        self.put(".part", contents);
+        std::fs::rename(self.path(".part"), self.path(path)).unwrap();
+    }
+
     pub fn port() -> u16 {
-        minio("port").parse().unwrap()
+        Server::shared(Kind::Minio).port
     }
 
     pub fn keys() -> (String, String) {
-        minio("keys").split_once(' ').map(|(id, secret)| (id.into(), secret.into())).unwrap()
+        keys_of(&Server::shared(Kind::Minio))
     }
 
     /// In a folder.
@@ -63,7 +84,7 @@ impl Shelf {
     }
 
     pub fn put(&self, path: &str, contents: impl AsRef<[u8]>) {
-        if let Some((s3, runtime)) = &self.bucket {
+        if let Some((s3, runtime, _)) = &self.bucket {
             runtime.block_on(s3.put(&self.place(path), contents.as_ref().to_vec().into())).unwrap();
         } else {
             std::fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
@@ -73,7 +94,7 @@ impl Shelf {
 
     pub fn remove(&self, path: &str) {
         match &self.bucket {
-            Some((s3, runtime)) => runtime.block_on(s3.delete(&self.place(path))).unwrap(),
+            Some((s3, runtime, _)) => runtime.block_on(s3.delete(&self.place(path))).unwrap(),
             None => std::fs::remove_file(self.path(path)).unwrap(),
         }
     }
@@ -81,10 +102,8 @@ impl Shelf {
 
 impl Upstream for Shelf {
     fn arguments(&self) -> String {
-        if self.bucket.is_none() {
-            return format!("'file://{}'", self.path("").display());
-        }
-        let ((id, secret), port) = (Shelf::keys(), Shelf::port());
+        let Some((_, _, minio)) = &self.bucket else { return format!("'file://{}'", self.path("").display()) };
+        let ((id, secret), port) = (keys_of(minio), minio.port);
         format!(
             r#"'s3://exports/{}', '{secret}', '{{"endpoint": "http://127.0.0.1:{port}", "access_key_id": "{id}"}}'"#,
             self.name

@@ -1,0 +1,266 @@
+//! One cell of the matrix: holds a job at a phase, does it harm there, and then only waits and syncs, as a schedule would.
+
+use std::process::Command;
+
+use super::subjects::{Mode, Subject};
+use crate::harness::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Terminate,
+    Kill,
+    Shutdown,
+    SourceRestart,
+    Cut,
+    Silence,
+    Lock,
+    Cancel,
+    FullDisk,
+}
+
+/// A full disk needs a rig of its own.
+pub const FAULTS: [Fault; 8] = {
+    use Fault::*;
+    [Terminate, Kill, Shutdown, SourceRestart, Cut, Silence, Lock, Cancel]
+};
+
+pub const PHASES: [&str; 5] = ["connecting", "mid_read", "before_ddl", "before_commit", "after_commit"];
+
+#[derive(Debug)]
+pub struct Cell {
+    pub mode: Mode,
+    pub fault: Fault,
+    pub phase: &'static str,
+    pub is_first_load: bool,
+    /// Which time that the job passes the phase, if it does so often.
+    pub nth: u32,
+}
+
+pub struct Outcome {
+    /// An attempt failed or was cancelled. A fault after the last commit, for one, is not felt.
+    pub was_felt: bool,
+    pub rows: usize,
+}
+
+pub struct Rig<S> {
+    pub subject: S,
+    server: Server,
+    /// The hub's database is on it.
+    disk: Option<Disk>,
+}
+
+/// Names the cell in a failure, with what its jobs said.
+struct Witness<'a>(&'a Cell, Server, String);
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("in {:?}", self.0);
+            let Ok(mut client) = Client::try_connect(&self.1, &self.2, "postgres") else { return };
+            for rows in ["(SELECT * FROM inflow._jobs ORDER BY id DESC LIMIT 4)", "inflow.status"] {
+                let rows = client.try_run(&format!("SELECT jsonb_strip_nulls(to_jsonb(v)) FROM {rows} v"));
+                rows.into_iter().flatten().flatten().flatten().for_each(|row| eprintln!("{row}"));
+            }
+            let log = self.1.log();
+            eprintln!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(1500))..]);
+        }
+    }
+}
+
+impl<S: Subject> Rig<S> {
+    pub fn new(disk: Option<Disk>, subject: impl FnOnce(&Server) -> S) -> Rig<S> {
+        let settings = [
+            "shared_preload_libraries = 'pg_inflow'",
+            "fsync = off",
+            "shared_buffers = 16MB",
+            // So a first load commits in parts.
+            "inflow.commit_size = 16kB",
+        ];
+        let server = Server::private(Kind::Postgres, &settings);
+        if let Some(Disk { path, .. }) = &disk {
+            let mut admin = Client::connect(&server, "postgres", "postgres");
+            admin.run(&format!("CREATE TABLESPACE small LOCATION '{path}'"));
+            admin.run("ALTER DATABASE template1 SET TABLESPACE small");
+        }
+        let mut subject = subject(&server);
+        let set = format!("ALTER DATABASE {} SET inflow.lock_timeout = '300ms'", subject.database());
+        subject.client().run(&set);
+        Rig { subject, disk, server }
+    }
+
+    pub fn can_have(&self, fault: Fault) -> bool {
+        match fault {
+            Fault::SourceRestart => self.subject.server().is_some(),
+            Fault::Cut | Fault::Silence => self.subject.proxy().is_some(),
+            _ => true,
+        }
+    }
+
+    fn connect(&self) -> Client {
+        Client::connect(&self.server, self.subject.database(), "postgres")
+    }
+
+    /// The source is written at every look.
+    #[track_caller]
+    fn until(&mut self, what: &str, mut holds: impl FnMut(&mut S) -> bool) {
+        until(what, || {
+            self.subject.write();
+            holds(&mut self.subject)
+        });
+    }
+
+    pub fn run(&mut self, cell: &Cell) -> Outcome {
+        let _witness = Witness(cell, self.server.clone(), self.subject.database().into());
+        let (job, gate, worker) = self.hold(cell, cell.nth).or_else(|| self.hold(cell, 1)).expect("no such phase");
+        self.harm(cell, &job, gate, &worker);
+        self.until("the job has ended", |subject| has_ended(subject.client(), &job));
+
+        let client = self.subject.client();
+        let ending = client.one(&format!("SELECT state, ({FELT}) FROM inflow._jobs j WHERE id = {job}"));
+        let (state, was_felt) = ending.split_once('|').unwrap();
+        assert!(state == "succeeded" || (state == "cancelled" && cell.fault == Fault::Cancel), "the job {state}");
+        client.run("CALL inflow.sync('copy')");
+        Outcome { was_felt: was_felt == "t", rows: self.compare(cell.mode) }
+    }
+
+    /// Starts afresh, and gives a job, the gate that holds it and its worker. `None` if the job did not pass so often.
+    fn hold(&mut self, cell: &Cell, nth: u32) -> Option<(String, Gate, String)> {
+        self.subject.client().run("SELECT inflow.drop_stream('*', missing_ok => true)");
+        self.subject.client().run("DROP TABLE IF EXISTS copies.t");
+        let arguments = self.subject.begin(cell.mode);
+        self.subject.client().add(&format!("{arguments}, target => 'copies.t', name => 'copy'"));
+        self.subject.client().alter(r#"{"retries": 10}"#);
+        if !cell.is_first_load {
+            self.subject.client().run("CALL inflow.sync('copy')");
+            self.subject.change_much(cell.phase == "before_ddl");
+        }
+        let is_often = cell.phase == "mid_read" || (cell.is_first_load && cell.phase != "connecting");
+        let is_in_log = cell.mode == Mode::Log && !cell.is_first_load && cell.phase == "mid_read";
+        let point = if is_in_log { "mid_log" } else { cell.phase };
+        let mut gate = Gate::new(self.connect(), point, if is_often { nth } else { 1 });
+        let job = self.subject.client().start("copy");
+        let mut worker = None;
+        self.until("the job reaches the phase", |subject| {
+            worker = gate.waiter();
+            // The rest of the read must still be at the source when the fault comes.
+            if let Some(proxy) = subject.proxy().filter(|_| cell.phase == "mid_read" && worker.is_none()) {
+                proxy.ration(Some(2));
+            }
+            worker.is_some() || has_ended(subject.client(), &job)
+        });
+        if worker.is_none() {
+            self.subject.proxy().inspect(|proxy| proxy.ration(None));
+        }
+        Some((job, gate, worker?))
+    }
+
+    fn harm(&mut self, cell: &Cell, job: &str, gate: Gate, worker: &str) {
+        let is_next = cell.phase == "connecting";
+        let (mut holder, complaints) = (None, self.complaints());
+        match cell.fault {
+            Fault::Terminate => self.subject.client().run(&format!("SELECT pg_terminate_backend({worker}, 60000)")),
+            Fault::Kill => {
+                assert!(Command::new("sh").args(["-c", &format!("kill -9 {worker}")]).status().unwrap().success());
+                until("the crash ends our session", || self.subject.client().try_run("SELECT 1").is_err());
+            }
+            Fault::Shutdown => self.server.crash_and_restart(),
+            Fault::SourceRestart => self.subject.server().unwrap().crash(),
+            Fault::Cut => {
+                self.subject.proxy().unwrap().cut();
+                self.subject.proxy().filter(|_| is_next).inspect(|proxy| proxy.cut_after(0));
+            }
+            Fault::Silence => {
+                self.subject.proxy().unwrap().silence();
+                self.subject.proxy().filter(|_| is_next).inspect(|proxy| proxy.silent_after(0));
+            }
+            Fault::Lock => {
+                // It may have to queue behind the job.
+                let mut client = self.connect();
+                let pid = client.one("SELECT pg_backend_pid()");
+                holder = Some(std::thread::spawn(move || {
+                    client.run("BEGIN; LOCK copies.t");
+                    client
+                }));
+                self.subject.client().until(&format!(
+                    "EXISTS (SELECT FROM pg_locks WHERE pid = {pid} AND relation = 'copies.t'::regclass)"
+                ));
+            }
+            Fault::Cancel => self.subject.client().run(&format!("SELECT inflow.cancel({job})")),
+            Fault::FullDisk => self.on_disk("cat /dev/zero >filler 2>/dev/null || true"),
+        }
+        self.subject.proxy().inspect(|proxy| proxy.ration(None));
+        drop(gate);
+
+        match cell.fault {
+            Fault::Kill | Fault::Shutdown => self.subject.reconnect(),
+            Fault::SourceRestart => {
+                self.subject.server().unwrap().start();
+                self.subject.reconnect();
+            }
+            Fault::Lock => {
+                self.until("the lock is met", |subject| is_troubled(subject.client(), job));
+                drop(holder.unwrap().join().unwrap());
+            }
+            Fault::FullDisk => {
+                // The job may not even have room to say so. A source on the same disk cannot be written.
+                until("the disk is met", || {
+                    if !self.subject.is_in_hub() {
+                        self.subject.write();
+                    }
+                    self.complaints() > complaints || is_troubled(self.subject.client(), job)
+                });
+                self.on_disk("rm filler");
+            }
+            _ => {}
+        }
+    }
+
+    fn complaints(&self) -> usize {
+        self.disk.as_ref().map_or(0, |_| self.server.log().matches("No space left").count())
+    }
+
+    fn on_disk(&mut self, command: &str) {
+        let path = &self.disk.as_ref().unwrap().path;
+        self.subject.client().run(&format!("COPY (SELECT WHERE false) TO PROGRAM 'cd {path} && ({command})'"));
+    }
+
+    /// The target equals the source, and its jobs' counts add up to it. Gives the number of rows.
+    fn compare(&mut self, mode: Mode) -> usize {
+        let mut expected = self.subject.rows();
+        let client = self.subject.client();
+        let mut rows = "SELECT id, v, to_char(u, 'YYYY-MM-DD HH24:MI:SS.US') FROM copies.t".to_owned();
+        if mode == Mode::Snapshot {
+            let twice = "SELECT id FROM copies.t GROUP BY _inflow_loaded_at, id HAVING count(*) > 1";
+            assert_eq!(client.lines(twice), [""; 0]);
+            assert_eq!(
+                client.one("SELECT count(DISTINCT _inflow_loaded_at) FROM copies.t"),
+                client.one("SELECT count(*) FROM inflow.jobs WHERE state = 'succeeded'")
+            );
+            rows += " WHERE _inflow_loaded_at = (SELECT max(_inflow_loaded_at) FROM copies.t)";
+        }
+        let mut found = client.rows(&rows);
+        expected.sort();
+        found.sort();
+        let difference = expected.iter().zip(&found).find(|(a, b)| a != b);
+        assert!(expected == found, "{} rows, not {}; first difference: {difference:?}", found.len(), expected.len());
+        assert_eq!(
+            client.one("SELECT rows_inserted - rows_deleted FROM inflow.totals"),
+            client.one("SELECT count(*) FROM copies.t")
+        );
+        found.len()
+    }
+}
+
+/// Of the job `j`, or of the reader that it waits for.
+const FELT: &str =
+    "j.state = 'cancelled' OR j.failures > 0 OR EXISTS (SELECT FROM inflow._chunks WHERE job = j.id AND failures > 0)
+    OR EXISTS (SELECT FROM inflow._jobs r WHERE r.kind = 'reader' AND (r.failures > 0 OR r.state = 'failed')
+               AND coalesce(r.finished_at > j.queued_at, true))";
+
+fn has_ended(client: &mut Client, job: &str) -> bool {
+    client.one(&format!("SELECT state NOT IN ('queued', 'running') FROM inflow.jobs WHERE id = {job}")) == "t"
+}
+
+fn is_troubled(client: &mut Client, job: &str) -> bool {
+    has_ended(client, job) || client.one(&format!("SELECT {FELT} FROM inflow._jobs j WHERE id = {job}")) == "t"
+}
