@@ -168,6 +168,10 @@ pub fn save(all: &[Progress<'_>]) -> Result<Vec<i64>> {
     )
 }
 
+pub fn forget_counts(stream: i64) {
+    super::execute("UPDATE inflow._positions SET counts = '{}' WHERE stream = $1::bigint", &[&stream]);
+}
+
 /// False if the stream has been changed, or someone has it locked.
 pub fn try_lock(stream: i64, version: &str) -> bool {
     let lock =

@@ -176,7 +176,7 @@ impl Member {
     }
 
     /// Before the transaction that ends its jobs is saved. Gives those jobs, and what they have done.
-    pub fn wind_up(&mut self) -> Served<(Vec<Attempt>, Counts)> {
+    pub fn wind_up(&mut self) -> Served<Vec<Attempt>> {
         let offset = self.offset();
         let due: Vec<Attempt> =
             self.jobs.iter().filter(|(_, goal)| *goal <= offset).map(|(attempt, _)| *attempt).collect();
@@ -184,7 +184,13 @@ impl Member {
             self.is_written = true;
             due.iter().try_for_each(|_| error::catch(|| self.run().post_sql()))?;
         }
-        Ok((due, std::mem::take(&mut self.counts)))
+        Ok(due)
+    }
+
+    /// For a job that is about to succeed, in the transaction that saved them.
+    pub fn take_counts(&mut self) -> Counts {
+        crate::catalog::log::forget_counts(self.id());
+        std::mem::take(&mut self.counts)
     }
 
     pub fn progress(&self, lag: Option<(f64, Option<u64>)>) -> Progress<'_> {

@@ -261,7 +261,7 @@ impl Reader<'_> {
                 saved.push(at);
             }
             if is_due {
-                ended.extend(self.with(at, |member, _| member.wind_up())?.map(|(jobs, counts)| (at, jobs, counts)));
+                ended.extend(self.with(at, |member, _| member.wind_up())?.map(|jobs| (at, jobs)));
             }
         }
         if !transaction::is_open() {
@@ -269,12 +269,12 @@ impl Reader<'_> {
         }
         self.check_deferred()?;
         self.save(saved, measures)?;
-        for (at, jobs, mut counts) in ended.iter().cloned() {
+        for (at, jobs) in ended.iter().cloned() {
             let Some(member) = &mut self.members[at] else { continue };
             member.jobs.retain(|(attempt, _)| !jobs.contains(attempt));
-            // One that has been cancelled meanwhile stays so.
+            // One that has been cancelled meanwhile stays so, and leaves the counts to the next.
             for attempt in jobs.iter().filter(|attempt| attempt.fence().is_ok()) {
-                attempt.count(std::mem::take(&mut counts), Some(member.wanted.from.text.clone()));
+                attempt.count(member.take_counts(), Some(member.wanted.from.text.clone()));
                 attempt.succeed()?;
             }
         }
