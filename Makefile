@@ -1,17 +1,20 @@
 # Each target does its own set-up. PG_CONFIG names the PostgreSQL to build for, and the console goes to PREFIX/bin.
 export PG_CONFIG PREFIX
 
-.PHONY: help demo test install bench lint
+.PHONY: help demo test test-all soak install package bench lint
 
 help:
 	@scripts/setup rust
 	@echo 'make demo      replicate a small shop between throw-away servers'
 	@echo 'make test      run every test'
+	@echo 'make test-all  the same on PostgreSQL 15, 16, 17 and 18'
+	@echo 'make soak      the whole matrix of faults, and 10,000 runs in search of leaks'
 	@echo 'make install   install an optimised build [PG_CONFIG=/path/to/pg_config] [PREFIX=/usr/local]'
+	@echo 'make package   build a .deb and a tarball in dist/ [PG_CONFIG=/path/to/pg_config]'
 	@echo 'make bench     measure against COPY and the other ways to do it (about 90 minutes)'
-	@echo 'make lint      rustfmt, clippy, shellcheck, ESLint and the TypeScript checker'
+	@echo 'make lint      formatting, lints and audits, and a compile for each version of PostgreSQL'
 
-demo test install lint:
+demo test test-all soak install package lint:
 	@scripts/$@
 
 bench:

@@ -17,6 +17,9 @@ export PATH=$cache/tools/bin:$PATH:$HOME/.cargo/bin:/usr/sbin
 # cargo-pgrx adds a linker flag unless RUSTFLAGS is set, and so would rebuild all that cargo built.
 export RUSTFLAGS=${RUSTFLAGS:-}
 
+# For the one header that scripts/setup supplies.
+[[ :${C_INCLUDE_PATH:-}: == *":$cache/include:"* ]] || export C_INCLUDE_PATH=$cache/include${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
+
 say() { printf '==> %s\n' "$*" >&2; }
 fail() {
     printf 'error: %s\n' "$*" >&2
@@ -36,16 +39,41 @@ as_server_user() {
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
-# The pg_config of the installation to build for, or nothing.
+versions=(15 16 17 18)
+
+# pg_config_of MAJOR: that of Debian's packages, or of conda-forge's as `scripts/setup versions` installs it, or nothing.
+pg_config_of() {
+    local found
+    for found in "/usr/lib/postgresql/$1/bin/pg_config" "$cache/conda-$1/bin/pg_config"; do
+        if [ -x "$found" ] && [ -x "${found%/*}/postgres" ]; then
+            echo "$found"
+            return
+        fi
+    done
+}
+
+major_of() { "$1" --version 2>/dev/null | sed -n 's/^PostgreSQL \([0-9]*\).*/\1/p'; }
+is_supported() { [[ " ${versions[*]} " == *" $1 "* ]]; }
+
+# The pg_config of the installation to build for, or nothing. Without PG_CONFIG, that is the oldest server of Debian's here,
+# else the one on the PATH.
 system_pg_config() {
+    local version
     if [ -n "${PG_CONFIG:-}" ]; then
         command -v "$PG_CONFIG"
-    elif [ -x /usr/lib/postgresql/15/bin/pg_config ]; then
-        echo /usr/lib/postgresql/15/bin/pg_config
-    elif pg_config --version 2>/dev/null | grep -q '^PostgreSQL 15\.'; then
-        command -v pg_config
+        return
     fi
+    for version in "${versions[@]}"; do
+        if [ -x "/usr/lib/postgresql/$version/bin/postgres" ]; then
+            echo "/usr/lib/postgresql/$version/bin/pg_config"
+            return
+        fi
+    done
+    if is_supported "$(major_of pg_config)"; then command -v pg_config; fi
 }
+
+# The cargo feature for that installation.
+version_feature() { echo "pg$(major_of "$(system_pg_config)")"; }
 
 private_bin() { echo "$private$("$(system_pg_config)" --bindir)"; }
 

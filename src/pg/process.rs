@@ -119,8 +119,8 @@ pub fn begin(at_exit: fn()) {
     // SAFETY: the start-up sequence of every background worker. SIGINT already cancels.
     unsafe {
         pg_sys::before_shmem_exit(Some(exiting), 0.into());
-        pg_sys::pqsignal(libc::SIGTERM, Some(die));
-        pg_sys::pqsignal(libc::SIGHUP, Some(SignalHandlerForConfigReload));
+        version::on_signal(libc::SIGTERM, Some(die));
+        version::on_signal(libc::SIGHUP, Some(SignalHandlerForConfigReload));
         pg_sys::BackgroundWorkerUnblockSignals();
     }
 }

@@ -3,10 +3,18 @@
 use pgrx::pg_sys;
 
 /// A job worker connects as its stream's owner, which before PostgreSQL 17 takes the LOGIN attribute.
-pub const OWNER_NEEDS_LOGIN: bool = true;
+pub const OWNER_NEEDS_LOGIN: bool = pg_sys::PG_MAJORVERSION_NUM < 17;
 
 /// Flags for `BackgroundWorkerInitializeConnectionByOid`.
+#[cfg(any(feature = "pg15", feature = "pg16"))]
 pub(super) const CONNECT_FLAGS: u32 = 0;
+#[cfg(not(any(feature = "pg15", feature = "pg16")))]
+pub(super) const CONNECT_FLAGS: u32 = pg_sys::BGWORKER_BYPASS_ROLELOGINCHECK;
+
+#[cfg(not(feature = "pg18"))]
+pub(super) use pg_sys::pqsignal as on_signal;
+#[cfg(feature = "pg18")]
+pub(super) use pg_sys::pqsignal_be as on_signal;
 
 /// Makes `relation` the one entry of a COPY's range table.
 ///
@@ -29,15 +37,22 @@ pub(super) unsafe fn add_copy_target(state: *mut pg_sys::ParseState, relation: p
 /// # Safety
 /// The descriptor has an attribute at this place, and outlives the result.
 pub(super) unsafe fn attribute<'a>(shape: pg_sys::TupleDesc, at: usize) -> &'a pg_sys::FormData_pg_attribute {
-    // SAFETY: the caller's promise.
-    unsafe { &*(*shape).attrs.as_ptr().add(at) }
+    // SAFETY: the caller's promise. Since PostgreSQL 18 the attributes follow as many compact ones.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        let first = (*shape).attrs.as_ptr();
+        #[cfg(feature = "pg18")]
+        let first =
+            (*shape).compact_attrs.as_ptr().add((*shape).natts as usize).cast::<pg_sys::FormData_pg_attribute>();
+        &*first.add(at)
+    }
 }
 
 /// A type's OID and modifier. Raises an ERROR if there is no such type.
 pub(super) fn parse_type(name: &std::ffi::CStr) -> (pg_sys::Oid, i32) {
     let (mut oid, mut modifier) = (pg_sys::InvalidOid, -1);
-    // SAFETY: the pointers are valid for the call.
-    unsafe { pg_sys::parseTypeString(name.as_ptr(), &mut oid, &mut modifier, false) };
+    // SAFETY: the pointers are valid for the call. The last argument is false or, since PostgreSQL 16, null.
+    unsafe { pg_sys::parseTypeString(name.as_ptr(), &mut oid, &mut modifier, Default::default()) };
     (oid, modifier)
 }
 
@@ -50,7 +65,17 @@ pub(super) unsafe fn begin_index_scan(
     keys: usize,
 ) -> pg_sys::IndexScanDesc {
     // SAFETY: the caller's promise.
-    unsafe { pg_sys::index_beginscan(table, index, snapshot, keys as _, 0) }
+    unsafe {
+        pg_sys::index_beginscan(
+            table,
+            index,
+            snapshot,
+            #[cfg(feature = "pg18")]
+            std::ptr::null_mut(),
+            keys as _,
+            0,
+        )
+    }
 }
 
 /// # Safety
@@ -59,6 +84,16 @@ pub(super) unsafe fn begin_index_scan(
 pub(super) unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<i64> {
     let (mut value, mut is_null) = (pg_sys::Datum::null(), false);
     // SAFETY: the caller's promise.
-    unsafe { pg_sys::tuplesort_getdatum(sort, true, &mut value, &mut is_null, std::ptr::null_mut()) }
-        .then(|| value.value() as i64)
+    unsafe {
+        pg_sys::tuplesort_getdatum(
+            sort,
+            true,
+            #[cfg(not(feature = "pg15"))]
+            false,
+            &mut value,
+            &mut is_null,
+            std::ptr::null_mut(),
+        )
+    }
+    .then(|| value.value() as i64)
 }

@@ -109,8 +109,14 @@ impl Bench {
 
 #[test]
 fn runs_in_a_row_leave_nothing_behind() {
-    let settings =
-        ["shared_preload_libraries = 'pg_inflow'", "fsync = off", "autovacuum = off", "inflow.max_workers = 1"];
+    let settings = [
+        "shared_preload_libraries = 'pg_inflow'",
+        "fsync = off",
+        "autovacuum = off",
+        "inflow.max_workers = 1",
+        // These are a cache, which fills slowly.
+        "temp_buffers = 800kB",
+    ];
     let server = Server::private(Kind::Postgres, &settings);
     let mut bench = Bench::new(&server);
     let (warm_up, rounds) = if is_soak() { (50, 1000) } else { (3, 10) };

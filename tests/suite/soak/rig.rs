@@ -62,7 +62,7 @@ impl Drop for Witness<'_> {
                 rows.into_iter().flatten().flatten().flatten().for_each(|row| eprintln!("{row}"));
             }
             let log = self.1.log();
-            eprintln!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(1500))..]);
+            log.lines().skip(log.lines().count().saturating_sub(5)).for_each(|line| eprintln!("{line}"));
         }
     }
 }
@@ -119,7 +119,13 @@ impl<S: Subject> Rig<S> {
         let ending = client.one(&format!("SELECT state, ({FELT}) FROM inflow._jobs j WHERE id = {job}"));
         let (state, was_felt) = ending.split_once('|').unwrap();
         assert!(state == "succeeded" || (state == "cancelled" && cell.fault == Fault::Cancel), "the job {state}");
-        client.run("CALL inflow.sync('copy')");
+        if state == "cancelled" {
+            // This one may only finish the load, whose first rows are as they were when it began.
+            let next = client.start("copy");
+            self.until("the next job has ended", |subject| has_ended(subject.client(), &next));
+            self.subject.client().wait(&next);
+        }
+        self.subject.client().run("CALL inflow.sync('copy')");
         Outcome { was_felt: was_felt == "t", rows: self.compare(cell.mode) }
     }
 
@@ -137,7 +143,8 @@ impl<S: Subject> Rig<S> {
         let is_often = cell.phase == "mid_read" || (cell.is_first_load && cell.phase != "connecting");
         let is_in_log = cell.mode == Mode::Log && !cell.is_first_load && cell.phase == "mid_read";
         let point = if is_in_log { "mid_log" } else { cell.phase };
-        let mut gate = Gate::new(self.connect(), point, if is_often { nth } else { 1 });
+        let nth = if is_often { nth } else { 1 };
+        let mut gate = Gate::new(self.connect(), point, nth);
         let job = self.subject.client().start("copy");
         let mut worker = None;
         self.until("the job reaches the phase", |subject| {
@@ -146,7 +153,7 @@ impl<S: Subject> Rig<S> {
             if let Some(proxy) = subject.proxy().filter(|_| cell.phase == "mid_read" && worker.is_none()) {
                 proxy.ration(Some(2));
             }
-            worker.is_some() || has_ended(subject.client(), &job)
+            worker.is_some() || (nth > 1 && has_ended(subject.client(), &job))
         });
         if worker.is_none() {
             self.subject.proxy().inspect(|proxy| proxy.ration(None));
@@ -192,7 +199,8 @@ impl<S: Subject> Rig<S> {
         drop(gate);
 
         match cell.fault {
-            Fault::Kill | Fault::Shutdown => self.subject.reconnect(),
+            // A wrapper keeps connections for our own sessions too.
+            Fault::Kill | Fault::Shutdown | Fault::Silence => self.subject.reconnect(),
             Fault::SourceRestart => {
                 self.subject.server().unwrap().start();
                 self.subject.reconnect();
