@@ -52,7 +52,7 @@ pub fn alter(target: &TableName, ddl: &Ddl) -> Result<()> {
             if any { Err(duplicates(target, columns)) } else { Ok(()) }
         }
         Ddl::AddColumns(_) => exclusively(target, &[], settings::lock_timeout(), run).map_err(with_statement),
-        Ddl::Identify(part) => exclusively(part, &[], settings::lock_timeout(), run).map_err(with_statement),
+        Ddl::Identify(part, _) => exclusively(part, &[], settings::lock_timeout(), run).map_err(with_statement),
         Ddl::Widen(columns) => widen::widen(target, columns),
         Ddl::AttachKey { .. } => exclusively(target, &[], PATIENCE_FOR_A_KEY, run),
     }

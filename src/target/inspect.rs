@@ -73,7 +73,12 @@ const TIES: &str = "
                SELECT coalesce((SELECT attname FROM pg_attribute WHERE attrelid = partrelid AND attnum = number), '')
                FROM pg_partition_tree(c.oid) JOIN pg_partitioned_table ON partrelid = relid, unnest(partattrs) number)) AS partition_columns,
            to_json(ARRAY(
-               SELECT json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = part.relnamespace), 'name', part.relname)
+               SELECT json_build_array(
+                   json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = part.relnamespace), 'name', part.relname),
+                   (SELECT min(relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+                    WHERE indrelid = part.oid AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+                      AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = part.oid AND attgenerated <> '')
+                      AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = part.oid AND attnum = ANY (indkey) AND (attgenerated <> '' OR NOT attnotnull))))
                FROM (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid)) parts(oid),
                     LATERAL (SELECT * FROM pg_class WHERE oid = parts.oid OFFSET 0) part
                WHERE part.relkind = 'r' AND part.relreplident <> 'f'

@@ -105,7 +105,7 @@ impl Run<'_> {
                 self.note_applied(columns, ddl);
                 target::alter(target, ddl)
             }
-            Ddl::Identify(_) => target::alter(target, ddl),
+            Ddl::Identify(..) => target::alter(target, ddl),
             Ddl::CreateTable(_) | Ddl::CreateUniqueIndex { .. } | Ddl::CreateIndex { .. } | Ddl::CheckUnique(_) => {
                 target::alter(target, ddl)?;
                 self.table = self.table.map_or_else(|| target::oid(target), |known| Ok(Some(known)))?;

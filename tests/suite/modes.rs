@@ -39,7 +39,7 @@ on_both! {
         hub.add("'t'");
         assert_eq!(hub.one("SELECT mode, primary_key, deletes FROM inflow.streams"), "full_refresh|{b,a}|hard");
         hub.sync();
-        assert_eq!(hub.one("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'src.t'::regclass"), "PRIMARY KEY (b, a)");
+        assert_eq!(hub.one("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'src.t'::regclass AND contype <> 'n'"), "PRIMARY KEY (b, a)");
         hub.source.run("DELETE FROM t WHERE a = 2 AND b = 'x'; UPDATE t SET v = 3 WHERE v IS NULL; INSERT INTO t VALUES (3, 'x', 0)");
         assert_eq!(hub.sync(), [4, 1, 1, 1]);
         hub.assert_in_step("*");

@@ -55,7 +55,7 @@ fn the_scope_leads_the_key_and_the_table_grows_to_hold_every_source() {
         hub.run(&format!("CALL inflow.sync($${name}$$)"));
     }
     assert_eq!(
-        hub.one("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'raw.orders'::regclass"),
+        hub.one("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'raw.orders'::regclass AND contype <> 'n'"),
         "PRIMARY KEY (shard, id)"
     );
     for table in ["raw.orders", "raw.orders_history"] {

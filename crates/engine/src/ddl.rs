@@ -24,8 +24,8 @@ pub enum Ddl {
     AddColumns(Vec<NewColumn>),
     /// The stream works without for as long as values fit, so this may be left for a later run.
     Widen(Vec<NewColumn>),
-    /// Lets a published table, or a partition, take updates and deletes.
-    Identify(TableName),
+    /// Lets a published table, or a partition, take updates and deletes: by this index, or else by whole rows.
+    Identify(TableName, Option<String>),
     CreateUniqueIndex {
         name: String,
         columns: Vec<String>,
@@ -71,7 +71,10 @@ impl Ddl {
                 };
                 vec![format!("ALTER TABLE {table} {}", columns.iter().map(change).collect::<Vec<_>>().join(", "))]
             }
-            Ddl::Identify(part) => vec![format!("ALTER TABLE {} REPLICA IDENTITY FULL", part.sql())],
+            Ddl::Identify(part, index) => {
+                let identity = index.as_ref().map_or("FULL".into(), |index| format!("USING INDEX {}", quote(index)));
+                vec![format!("ALTER TABLE {} REPLICA IDENTITY {identity}", part.sql())]
+            }
             Ddl::CheckUnique(_) => Vec::new(),
             Ddl::CreateIndex { columns, .. } => vec![format!("CREATE INDEX ON {table} ({})", quote_all(columns))],
             Ddl::AttachKey { index } => {

@@ -65,7 +65,8 @@ pub struct Ties {
     /// The columns that it is partitioned by, at any level. An expression has no name.
     pub partition_columns: Vec<String>,
     /// Those of its parts that are published and have no replica identity, and so refuse updates and deletes.
-    pub unidentified: Vec<TableName>,
+    /// One with a generated column has an index to use if it can, since PostgreSQL 18 refuses them under `FULL` too.
+    pub unidentified: Vec<(TableName, Option<String>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -99,6 +99,21 @@ on_kinds! { [postgresql]
         hub.assert_in_step("*");
     }
 
+    fn following_a_table_with_a_generated_column_never_breaks_its_updates(hub) {
+        hub.source.run("CREATE TABLE t (id int PRIMARY KEY, v text, loud text GENERATED ALWAYS AS (upper(v)) STORED);
+            ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a')");
+        let arguments = format!(r#"{LOGGED}, options => '{{"exclude": "loud"}}'"#);
+        if one(&mut hub.source, "SELECT current_setting('server_version_num')::int >= 180000") == "t" {
+            hub.add_fails(&arguments).is("0A000", "would refuse updates");
+            hub.source.run("ALTER TABLE t REPLICA IDENTITY DEFAULT");
+        }
+        hub.add(&arguments);
+        hub.sync();
+        hub.source.run("UPDATE t SET v = 'b'");
+        hub.sync();
+        hub.assert_in_step("id, v");
+    }
+
     fn a_transaction_that_was_open_when_its_table_was_published_is_not_lost(hub) {
         follow(hub, 1, "");
         hub.source.run("CREATE TABLE late (id int PRIMARY KEY)");

@@ -55,7 +55,9 @@ impl Upkeep<'_> {
                 before.extend((!missing.is_empty()).then_some(Ddl::AddColumns(missing)));
                 before.extend((!widen.is_empty()).then_some(Ddl::Widen(widen)));
                 if !self.stream.definition.appends() && !layout.own.keyed_by_load {
-                    before.extend(table.ties.unidentified.iter().cloned().map(Ddl::Identify));
+                    before.extend(
+                        table.ties.unidentified.iter().cloned().map(|(part, index)| Ddl::Identify(part, index)),
+                    );
                 }
             }
         }

@@ -127,6 +127,8 @@ struct Table {
     /// A unique index within the key is checked at once, and not at the commit.
     is_immediate: bool,
     generated: Vec<String>,
+    /// Its replica identity, or a partition's, holds a generated column.
+    has_generated_identity: bool,
     /// It, or its partitions, where the replica identity lacks a part of the key.
     unidentified: Vec<String>,
     /// In the publication that the source's options name, under its own name and with all its rows and columns.
@@ -142,6 +144,10 @@ pub(super) async fn check(source: &mut Remote, Candidate { table, columns, key }
                  SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey[0:indnkeyatts - 1]))),
              'has_primary_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
              'generated', ARRAY(SELECT attname FROM pg_attribute a WHERE attrelid = c.oid AND to_jsonb(a) ->> 'attgenerated' <> ''),
+             'has_generated_identity', EXISTS ({TREE} SELECT FROM tree JOIN pg_class part USING (oid) JOIN pg_attribute a ON attrelid = part.oid
+                 WHERE to_jsonb(a) ->> 'attgenerated' <> '' AND NOT attisdropped AND (part.relreplident = 'f' OR EXISTS (
+                     SELECT FROM pg_index WHERE indrelid = part.oid AND attnum = ANY (indkey)
+                       AND CASE part.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))),
              'unidentified', ARRAY({TREE} SELECT part.oid::regclass FROM tree JOIN pg_class part USING (oid)
                  WHERE part.relreplident <> 'f' AND NOT EXISTS (
                      SELECT FROM pg_index WHERE indrelid = part.oid AND indimmediate
@@ -190,6 +196,11 @@ pub(super) async fn check(source: &mut Remote, Candidate { table, columns, key }
         return refuse(
             &format!("generated column \"{}\" is not in the log", column.name),
             "Leave it out with the option exclude, and generate it here.",
+        );
+    } else if found.has_generated_identity && given.is_none() && source.facts().version >= 180_000 {
+        return refuse(
+            "its replica identity holds a generated column, so it would refuse updates once published",
+            "Give it REPLICA IDENTITY DEFAULT or USING INDEX, on a key that has no such column, or use another mode.",
         );
     }
 
