@@ -195,11 +195,15 @@ fn nothing_runs_while_the_library_and_the_sql_differ() {
     hub.add("'t'");
     let version = hub.one("SELECT extversion FROM pg_extension WHERE extname = 'pg_inflow'");
     let set = |version: &str| format!("UPDATE pg_extension SET extversion = '{version}' WHERE extname = 'pg_inflow'");
-    let job = hub.one(&format!("SELECT unnest(inflow.start()); {}", set("0.0.0-old")));
+    let job = hub.one("SELECT unnest(inflow.start()); UPDATE inflow._jobs SET run_at = 'infinity'");
+    hub.run(&set("0.0.0-old"));
     hub.sync_fails().is("55000", "0.0.0-old").hints("ALTER EXTENSION pg_inflow UPDATE");
     until("the scheduler has seen it", || {
         hub.server.log().lines().any(|line| line.contains("scheduler") && line.contains("0.0.0-old"))
     });
+    let complaints = hub.server.log().matches("0.0.0-old").count();
+    hub.run("UPDATE inflow._jobs SET run_at = now()");
+    until("it has looked again", || hub.server.log().matches("0.0.0-old").count() > complaints);
     assert_eq!(hub.one("SELECT extension, library FROM inflow.version"), format!("0.0.0-old|{version}"));
     assert_eq!(hub.last_job("state"), "queued");
     hub.run(&set(&version));
