@@ -18,7 +18,7 @@ in_turns() {
 in_rounds() { for round in $(seq "$rounds"); do in_turns "$1"; done; }
 
 sized_make() {
-    scaled $times orders
+    scaled "$times" orders
     my -e "GRANT SELECT ON x$times.* TO reader"
     quietly "SELECT inflow.add_stream('bench', '$stream', '$stream', update_key => 'updated_at')"
 }
@@ -29,7 +29,7 @@ sized_check() {
     quietly "VACUUM ANALYZE $stream"
 }
 sized_change() {
-    scaled $times change
+    scaled "$times" change
     timed "change_$times" "CALL inflow.sync('$stream')"
     wrote $((100000 * times)) $((100000 * times)) 0
 }
