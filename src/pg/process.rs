@@ -23,6 +23,17 @@ pub fn is_preloaded() -> bool {
     PRELOADED.load(Ordering::Relaxed)
 }
 
+/// Whether this server has loaded Citus. The database may still be without it.
+pub fn has_citus() -> bool {
+    // SAFETY: only reads a setting, which may be missing.
+    !unsafe { pg_sys::GetConfigOption(c"citus.version".as_ptr(), true, false) }.is_null()
+}
+
+pub fn is_worker() -> bool {
+    // SAFETY: only reads this process's state.
+    !unsafe { pg_sys::MyBgworkerEntry }.is_null()
+}
+
 pub fn reserve_setting_prefix(prefix: &CStr) {
     // SAFETY: a valid C string, which the server copies.
     unsafe { pg_sys::MarkGUCPrefixReserved(prefix.as_ptr()) };

@@ -14,21 +14,31 @@ pub fn begin() {
     unsafe {
         pg_sys::SetCurrentStatementStartTimestamp();
         pg_sys::StartTransactionCommand();
+        // Outside a block, Citus takes each statement for a whole transaction, and commits it on its node at once.
+        pg_sys::BeginImplicitTransactionBlock();
     }
 }
 
 pub fn commit() {
     // SAFETY: follows `begin`. Deferred triggers run inside the commit and take their own snapshot.
     unsafe {
+        pg_sys::EndImplicitTransactionBlock();
         committing(|| pg_sys::CommitTransactionCommand());
         // Without this, autovacuum never hears of a worker's writes.
         pg_sys::pgstat_report_stat(false);
     }
 }
 
-/// Commits without waiting for the disk. For work that the next ordinary commit will flush with its own.
+/// Has this transaction commit without waiting for the disk. For work that the next ordinary commit will flush with its own.
+pub fn be_lazy() {
+    // Citus's nodes commit once we have, and a crash must not then undo our part alone.
+    if !super::process::has_citus() {
+        super::sql::execute("SET LOCAL synchronous_commit = off", &[]);
+    }
+}
+
 pub fn commit_lazily() {
-    super::sql::execute("SET LOCAL synchronous_commit = off", &[]);
+    be_lazy();
     commit();
 }
 

@@ -9,7 +9,7 @@ use inflow_engine::{Code, Error, Result};
 
 use super::locks::exclusively;
 use super::merge::within;
-use super::{inspect, widen};
+use super::{citus, inspect, widen};
 use crate::pg::{lock, sql, transaction};
 use crate::settings;
 
@@ -17,6 +17,7 @@ use crate::settings;
 const PATIENCE_FOR_A_KEY: Duration = Duration::from_secs(1);
 
 pub fn alter(target: &TableName, ddl: &Ddl) -> Result<()> {
+    citus::share_lock_timeout()?;
     let run = || {
         for statement in ddl.statements(target) {
             sql::execute(&statement, &[]);

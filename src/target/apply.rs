@@ -11,7 +11,7 @@ use super::RejectSink;
 use super::cast::Cast;
 use super::compare::Differences;
 use super::history::History;
-use super::merge::{Merge, is_live, list};
+use super::merge::{Form, Merge, is_live, list};
 use super::removal::Removal;
 use super::sift::Sieve;
 use super::skim::Skim;
@@ -66,6 +66,9 @@ impl<'a> Apply<'a> {
     ) -> Self {
         let merge = Merge {
             target: definition.target.sql(),
+            copy: None,
+            distribution: table.spread.as_ref().and_then(|spread| spread.column.as_ref()),
+            form: Form::Staged,
             stage: stage.name.clone(),
             layout: &plan.layout,
             casts,
@@ -79,6 +82,9 @@ impl<'a> Apply<'a> {
     pub fn run(mut self, removal: Option<&Removal<'_>>, reject: RejectSink<'_>) -> Result<()> {
         let plan = self.plan;
         self.sift(true, reject)?;
+        if self.table.spread.is_some() {
+            self.bring_near(reject)?;
+        }
         if plan.may_repeat {
             let repeats = sql::execute(&self.merge.drop_repeats(), &[]);
             self.stage.rows -= repeats;
@@ -101,15 +107,14 @@ impl<'a> Apply<'a> {
             Write::Nothing => {
                 let gone = removal.map(|removal| self.find_gone(removal)).transpose()?;
                 self.remove_and(removal.zip(gone), |_| Ok(()))?;
-                self.note_lacking();
+                self.note_lacking()?;
             }
             Write::Remove => self.by_index(Apply::remove_staged)?,
             Write::Patch(_) => {
                 self.sift(false, reject)?;
-                self.note_lacking();
+                self.note_lacking()?;
                 // A row that is marked as deleted has older values than the ones that the patch leaves alone.
-                let update =
-                    self.merge.update_changed().map(|update| format!("{update} AND {}", is_live(&plan.layout.own)));
+                let update = self.update_changed()?.map(|update| format!("{update} AND {}", is_live(&plan.layout.own)));
                 self.written.updated +=
                     self.by_index(|apply| update.map_or(Ok(0), |update| apply.write(&update, &[], true)))?;
             }
@@ -122,14 +127,17 @@ impl<'a> Apply<'a> {
         Ok(())
     }
 
-    fn note_lacking(&mut self) {
-        let (key, merge) = (list(self.plan.layout.key.iter().copied(), |at| format!("s.c{at}::text")), &self.merge);
+    fn note_lacking(&mut self) -> Result<()> {
+        let (merge, rows) =
+            if self.merge.copy.is_some() { self.suspects()? } else { (self.merge.clone(), self.stage.rows) };
+        let key = list(self.plan.layout.key.iter().copied(), |at| format!("s.c{at}::text"));
         let (stage, lacks, limit) = (&merge.stage, merge.is_lacking(), MOST_KEYS + 1);
         // OFFSET 0 keeps the planner from counting on an early end.
         let query = format!(
             "SELECT pg_catalog.array_to_json(ARRAY[{key}]) FROM (SELECT * FROM {stage} s WHERE {lacks} OFFSET 0) s LIMIT {limit}"
         );
-        self.written.lacking = (self.stage.rows > 0).then_some(Lacking(query));
+        self.written.lacking = (rows > 0).then_some(Lacking(query));
+        Ok(())
     }
 
     /// Has each row looked up once, by the key's index. Left alone, the planner would hash the whole target.
@@ -171,7 +179,7 @@ impl<'a> Apply<'a> {
             return Ok(());
         }
         let in_one_go = |apply: &mut Self| {
-            let updated = apply.merge.update_changed().map_or(Ok(0), |update| apply.write(&update, &[], true))?;
+            let updated = apply.update_changed()?.map_or(Ok(0), |update| apply.write(&update, &[], true))?;
             apply.written.updated += updated;
             // Only where no key can be there twice does the count say that each row was found.
             let is_unique = apply.table.is_plain && apply.table.unique_index(&apply.plan.layout.target_key()).is_some();
@@ -180,7 +188,9 @@ impl<'a> Apply<'a> {
             }
             Ok(())
         };
-        if !self.table.is_plain {
+        if self.table.spread.is_some() && self.merge.copy.is_none() {
+            return self.upsert_by_conflicts();
+        } else if !self.table.is_plain {
             return in_one_go(self);
         } else if self.expects_changes || self.table.has_rivals {
             return self.by_index(in_one_go);

@@ -62,7 +62,7 @@ impl Apply<'_> {
             let faults = self.faults(&format!("{} AND NOT {late}", merge.is_unmatched(matched, *within)))?;
             note(Kind::Missing, named, read(named), format!("{} s", faults.name))?;
             let held = list(named.iter().copied(), |at| shown(merge.held(at)));
-            note(Kind::Extra, named, held, format!("{} t, {}", merge.target, merge.unmatched_in_target(matched)))?;
+            note(Kind::Extra, named, held, format!("{} t, {}", merge.seen(), merge.unmatched_in_target(matched)))?;
             if removes {
                 self.remove_unmatched(removal, matched)?;
             }
@@ -95,7 +95,7 @@ impl Apply<'_> {
     }
 
     /// A second stage, of the staged rows that meet a condition.
-    fn faults(&self, condition: &str) -> Result<Stage> {
+    pub(super) fn faults(&self, condition: &str) -> Result<Stage> {
         let mut faults = Stage::open(Purpose::Faults, Stage::types(self.plan), false)?;
         let copy = format!(
             "INSERT INTO {} SELECT {} FROM {} s WHERE {condition}",
@@ -126,7 +126,7 @@ impl Apply<'_> {
         let stored = layout.update_key.filter(|&at| layout.fields[at].stored && pending.is_some());
         let is_newer =
             stored.map_or("true".into(), |at| format!("({from_cursor} OR ({}) IS NOT TRUE)", merge.same(at)));
-        let twin = format!("SELECT FROM {} t WHERE {} AND {}", merge.target, merge.same_key(), is_live(&layout.own));
+        let twin = format!("SELECT FROM {} t WHERE {} AND {}", merge.seen(), merge.same_key(), is_live(&layout.own));
         let is_right = format!("EXISTS ({twin} AND (NOT ({}) OR ({from_floor} AND {is_newer})))", merge.differs());
         match pending {
             Some(_) => format!("NOT {is_right} AND NOT ({from_floor} AND NOT EXISTS ({twin}))"),

@@ -8,8 +8,8 @@ use inflow_engine::plan::{Layout, VALID_FROM, VALID_TO};
 use inflow_engine::{Code, Error, Result};
 
 use super::cast::Cast;
-use super::inspect;
 use super::merge::{in_scope, is_live};
+use super::{citus, inspect};
 use crate::pg::{role, sql};
 
 pub struct History<'a> {
@@ -77,23 +77,27 @@ pub fn catch_up(definition: &Definition, layout: &Layout, owner: u32) -> Result<
         Error::new(Code::TRY_AGAIN, format!("table {name} was dropped or altered while the job ran"))
             .hint("The next run starts from what it finds.")
     };
+    inspect::oid(&definition.target)?.map(citus::enter_if_spread).transpose()?;
     let table = inspect::look_at_history(definition, owner)?.ok_or_else(changed)?;
+    citus::enlist(name, &table, &layout.own);
     let cast = |field: &inflow_engine::shape::Field| Cast::new(&field.local_type, &field.local_type);
     let history = History { table: name, layout, casts: &layout.fields.iter().map(cast).collect::<Result<Vec<_>>>()? };
     let as_kept = |name: &String| Some(format!("t.{}::{}", quote(name), table.column(name)?.type_name));
     let held = history.names().iter().map(as_kept).collect::<Option<Vec<_>>>().ok_or_else(changed)?.join(", ");
 
-    let (rows, same_key) =
-        (format!("{} t WHERE {}", definition.target.sql(), is_live(&layout.own)), history.same_key());
+    // OFFSET 0 has Citus bring a distributed table's rows here, where any join can be made.
+    let (live, same_key) = (is_live(&layout.own), history.same_key());
+    let rows = format!("(SELECT {} FROM {} t WHERE {live} OFFSET 0) t", history.columns("t."), definition.target.sql());
     let unchanged = format!("pg_catalog.record_image_eq(ROW({held}), ROW({}))", history.columns("h."));
     // Neither table's size may be known yet, and both are read whole.
     role::with_settings(&[(c"enable_nestloop", "off")], || {
         sql::execute(
-            &history.close(&format!("WHERE NOT EXISTS (SELECT FROM {rows} AND {same_key} AND {unchanged})")),
+            &history.close(&format!("WHERE NOT EXISTS (SELECT FROM {rows} WHERE {same_key} AND {unchanged})")),
             &[],
         );
-        let lacks = format!("NOT EXISTS (SELECT FROM {} h WHERE {} AND {same_key})", name.sql(), history.is_open());
-        sql::execute(&history.open(&format!("{rows} AND {lacks}")), &[]);
+        let open =
+            format!("(SELECT {} FROM {} h WHERE {} OFFSET 0) h", history.columns("h."), name.sql(), history.is_open());
+        sql::execute(&history.open(&format!("{rows} WHERE NOT EXISTS (SELECT FROM {open} WHERE {same_key})")), &[]);
     });
     Ok(())
 }

@@ -14,6 +14,7 @@ use inflow_sources::TYPE_FIELDS;
 use serde::Deserialize;
 
 use super::cast::{Cast, SETTINGS};
+use super::citus;
 use super::merge::within;
 use crate::pg::role::{with_settings, with_system_path};
 use crate::pg::{sql, transaction, value};
@@ -41,15 +42,14 @@ const LOOK: &str = "
            CASE WHEN c.oid IS NOT NULL THEN json_build_object(
                'oid', c.oid::bigint,
                'is_plain', c.relkind = 'r' AND NOT (c.relhastriggers OR c.relhasrules OR c.relhassubclass OR c.relrowsecurity),
-               -- A Citus table looks like any other, but for its triggers.
-               'is_heap', c.relkind = 'r' AND c.relam = 2 AND NOT (c.relhassubclass OR c.relrowsecurity
-                   OR (c.relhastriggers AND EXISTS (SELECT FROM pg_extension WHERE extname = 'citus'))),
-               'has_rivals', (SELECT count(*) > 1 FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
+               'is_heap', c.relkind = 'r' AND c.relam = 2 AND NOT (c.relhassubclass OR c.relrowsecurity),
+               'has_rivals', (SELECT count(*) > 1 OR count(*) FILTER (WHERE NOT indimmediate) > 0 FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
                'columns', ARRAY(
                    SELECT json_build_object('name', attname, 'type_name', format_type(atttypid, atttypmod),
                                             'not_null', attnotnull, 'generated', attgenerated <> '',
+                              'collation', CASE WHEN attcollation = 0 THEN '' ELSE (SELECT concat(
+                                  ' COLLATE ' || nullif(attcollation, typcollation)::regcollation) FROM pg_type WHERE oid = atttypid) END,
                               'traits', CASE WHEN attlen > 0 THEN '' ELSE (SELECT concat(
-                                  ' COLLATE ' || nullif(attcollation, typcollation)::regcollation,
                                   ', ALTER ' || quote_ident(attname) || ' SET STORAGE ' || CASE nullif(attstorage, typstorage)
                                       WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END,
                                   ', ALTER ' || quote_ident(attname) || ' SET COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END)
@@ -127,6 +127,10 @@ pub fn look(Place { target, scope }: &Place, owner: u32, known: Option<u32>) -> 
     if has_ties == Some(true) {
         table.ties = with_system_path(|| sql::rows(sql::Kept(TIES), &[&table.oid]))?.pop().unwrap_or_default();
     }
+    table.spread = citus::enter_if_spread(table.oid)?;
+    if table.spread.is_some() {
+        (table.is_plain, table.is_heap) = (false, false);
+    }
     local.is_strange = known != Some(table.oid);
     // A table that lacks a scope's column is looked at whole, and the planner refuses it if it has rows.
     let columns: Option<Vec<_>> = scope.iter().map(|(name, value)| Some((&table.find(name)?.name, value))).collect();
@@ -178,7 +182,9 @@ pub fn find_custom_types(local: &mut Local, description: &Description, owner: u3
 
 /// `scope` is a condition on the row `t`.
 pub(super) fn has_rows(target: &TableName, scope: &str) -> Result<bool> {
-    with_system_path(|| sql::value(&format!("SELECT EXISTS (SELECT FROM {} t WHERE {scope})", target.sql()), &[]))
+    // Citus needs a column, and without the limit would fetch every row.
+    let any = format!("SELECT EXISTS (SELECT 1 FROM {} t WHERE {scope} LIMIT 1)", target.sql());
+    with_system_path(|| sql::value(&any, &[]))
 }
 
 /// The target's greatest value of the update key that is not above `limit`.

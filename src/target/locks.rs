@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use inflow_engine::name::{TableName, literal};
 use inflow_engine::{Code, Error, Result};
 
+use super::citus;
 use crate::pg::{process, role, sql, transaction};
 
 /// The longest that one try keeps readers waiting, for all of its locks together.
@@ -45,9 +46,9 @@ pub fn exclusively<T>(
             let deadline = Instant::now() + MOMENT;
             let left = || deadline.saturating_duration_since(Instant::now()).as_millis().max(1).to_string();
             for lock in first.iter().chain(&parts) {
-                role::with_settings(&[(c"lock_timeout", &left())], || sql::execute(lock, &[]));
+                citus::with_lock_timeout(&left(), || Ok(sql::execute(lock, &[])))?;
             }
-            role::with_settings(&[(c"lock_timeout", "10")], &work)
+            citus::with_lock_timeout("10", &work)
         });
         match outcome {
             Err(error) if error.code == Code::LOCK_NOT_AVAILABLE && begun.elapsed() < patience => {

@@ -5,7 +5,7 @@
 //! each to, and because ON CONFLICT locks unchanged rows, writes WAL for them and fires their triggers.
 
 use inflow_engine::ddl::NewColumn;
-use inflow_engine::name::{literal, quote};
+use inflow_engine::name::{literal, quote, quote_all};
 use inflow_engine::plan::{Layout, Own, SECONDS, TIMESTAMPTZ};
 use inflow_engine::widen::holds;
 
@@ -15,6 +15,8 @@ use super::cast::Cast;
 #[derive(Clone)]
 pub struct Merge<'a> {
     pub target: String,
+    /// For a Citus table: a copy here of its rows that matter, which is read in its place.
+    pub copy: Option<String>,
     pub stage: String,
     pub layout: &'a Layout,
     pub casts: &'a [Cast],
@@ -25,6 +27,19 @@ pub struct Merge<'a> {
     pub keep_newer: bool,
     /// The fields that the staged rows have no values for.
     pub kept: &'a [usize],
+    /// The column that a Citus table is distributed by, which no UPDATE may set.
+    pub distribution: Option<&'a String>,
+    pub form: Form,
+}
+
+/// Where a statement finds the values that were read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Staged,
+    /// Under the stage's names, in the target's types.
+    Cast,
+    /// In the row that ON CONFLICT could not insert.
+    Excluded,
 }
 
 const LISTED: &str = "s.ctid OPERATOR(pg_catalog.=) ANY ($1::tid[])";
@@ -81,7 +96,16 @@ impl Merge<'_> {
     }
 
     pub fn read(&self, field: usize) -> String {
-        self.casts[field].apply(&format!("s.c{field}"))
+        if self.form == Form::Staged { self.casts[field].apply(&self.raw(field)) } else { self.raw(field) }
+    }
+
+    fn raw(&self, field: usize) -> String {
+        if self.form == Form::Excluded { format!("excluded.{}", self.name(field)) } else { format!("s.c{field}") }
+    }
+
+    /// The table in which the target's rows are looked up.
+    pub fn seen(&self) -> &str {
+        self.copy.as_ref().unwrap_or(&self.target)
     }
 
     pub fn same(&self, field: usize) -> String {
@@ -100,7 +124,7 @@ impl Merge<'_> {
     pub fn is_lacking(&self) -> String {
         format!(
             "NOT EXISTS (SELECT FROM {} t WHERE {} AND {})",
-            self.target,
+            self.seen(),
             self.same_key(),
             is_live(&self.layout.own)
         )
@@ -127,7 +151,21 @@ impl Merge<'_> {
     }
 
     pub fn insert_new(&self) -> String {
-        self.insert_where(&format!("NOT EXISTS (SELECT FROM {} t WHERE {})", self.target, self.same_key()))
+        self.insert_where(&format!("NOT EXISTS (SELECT FROM {} t WHERE {})", self.seen(), self.same_key()))
+    }
+
+    fn on_conflict(&self, action: &str) -> String {
+        format!("{} ON CONFLICT ({}) DO {action}", self.insert_all(), quote_all(&self.layout.target_key()))
+    }
+
+    pub fn insert_or_skip(&self) -> String {
+        self.on_conflict("NOTHING")
+    }
+
+    /// For rows that the target is known to have.
+    pub fn update_on_conflict(&self) -> Option<String> {
+        let excluded = Merge { form: Form::Excluded, ..self.clone() };
+        Some(self.on_conflict(&format!("UPDATE SET {} WHERE {}", excluded.assignments()?, excluded.differs())))
     }
 
     /// Takes the staged rows' places as `$1`.
@@ -137,9 +175,11 @@ impl Merge<'_> {
 
     /// The fields that an UPDATE sets.
     fn changeable(&self) -> impl Iterator<Item = usize> {
+        let may_differ =
+            |at: usize| self.casts[at].is_loose() && self.distribution != Some(&self.layout.fields[at].name);
         self.layout
             .stored()
-            .filter(|at| !self.kept.contains(at) && (!self.layout.key.contains(at) || self.casts[*at].is_loose()))
+            .filter(move |at| !self.kept.contains(at) && (!self.layout.key.contains(at) || may_differ(*at)))
     }
 
     fn and_not_older(&self) -> String {
@@ -149,7 +189,8 @@ impl Merge<'_> {
         };
         let key = self.layout.update_key.filter(|at| self.keep_newer && comparable(at));
         let Some(is_own) = self.is_of_its_file() else {
-            let not_older = |at: usize| format!(" AND ({} OPERATOR(pg_catalog.>) s.c{at}) IS NOT TRUE", self.held(at));
+            let not_older =
+                |at: usize| format!(" AND ({} OPERATOR(pg_catalog.>) {}) IS NOT TRUE", self.held(at), self.raw(at));
             return key.map(not_older).unwrap_or_default();
         };
         // A file corrects its own rows, whatever their update keys were.
@@ -189,17 +230,24 @@ impl Merge<'_> {
     }
 
     /// `None` if every column is in the key, and there is no mark to clear.
-    fn update_where(&self, condition: &str) -> Option<String> {
+    fn assignments(&self) -> Option<String> {
         let own = &self.layout.own;
         let fields = self.changeable().map(|at| format!("{} = {}", self.name(at), self.read(at)));
         let mut set: Vec<String> =
             fields.chain(own.deleted.iter().map(|column| format!("{} = NULL", quote(&column.name)))).collect();
         set.first()?;
-        set.extend(own.loaded.iter().map(|column| format!("{} = {}", quote(&column.name), now(column))));
-        let set = set.join(", ");
+        set.extend(own.loaded.iter().map(|column| match (quote(&column.name), self.form) {
+            (name, Form::Excluded) => format!("{name} = excluded.{name}"),
+            (name, _) => format!("{name} = {}", now(column)),
+        }));
+        Some(set.join(", "))
+    }
+
+    fn update_where(&self, condition: &str) -> Option<String> {
         Some(format!(
-            "UPDATE {} t SET {set} FROM {} s WHERE {} AND {condition}",
+            "UPDATE {} t SET {} FROM {} s WHERE {} AND {condition}",
             self.target,
+            self.assignments()?,
             self.stage,
             self.same_key()
         ))
@@ -207,6 +255,11 @@ impl Merge<'_> {
 
     pub fn update_changed(&self) -> Option<String> {
         self.update_where(&self.differs())
+    }
+
+    /// For a stage of rows that were found to differ. Another chunk may have changed one since.
+    pub fn update_all(&self) -> Option<String> {
+        self.update_where(&format!("true{}", self.and_not_older()))
     }
 
     /// Takes the staged rows' places as `$1`.
@@ -234,7 +287,7 @@ impl Merge<'_> {
         let newest = self.layout.update_key.map(|at| format!("s.c{at} DESC NULLS LAST, ")).unwrap_or_default();
         // A comparison reads every file, and the row to compare with is that of the file which the target has.
         let held = self.is_of_its_file().filter(|_| !self.keep_newer).map(|is_own| {
-            format!("EXISTS (SELECT FROM {} t WHERE {} AND {is_own}) DESC, ", self.target, self.same_key())
+            format!("EXISTS (SELECT FROM {} t WHERE {} AND {is_own}) DESC, ", self.seen(), self.same_key())
         });
         let newest = held.unwrap_or_default() + &newest;
         let (stage, key) = (&self.stage, list(self.layout.key.iter().copied(), |at| self.read(at)));
@@ -253,7 +306,7 @@ impl Merge<'_> {
         let all = format!(
             "SELECT {} AS image FROM {} t WHERE {}",
             digest(matched, |at| self.held(at)),
-            self.target,
+            self.seen(),
             in_reach(&self.layout.own)
         );
         let held = match within {
@@ -279,7 +332,7 @@ impl Merge<'_> {
         let image = digest(matched, |at| self.held(at));
         let held = format!(
             "SELECT t.tableoid AS part, t.ctid AS place, {image} AS image FROM {} t WHERE {}",
-            self.target,
+            self.seen(),
             in_reach(&self.layout.own)
         );
         let read = format!("SELECT {} AS image FROM {} s", digest(matched, |at| self.read(at)), self.stage);
@@ -291,7 +344,7 @@ impl Merge<'_> {
 }
 
 /// A short stand-in for a row's binary image, which any type has and which sorts quickly.
-fn digest(fields: &[usize], value: impl Fn(usize) -> String) -> String {
+pub fn digest(fields: &[usize], value: impl Fn(usize) -> String) -> String {
     format!("pg_catalog.sha256(pg_catalog.record_send(ROW({})))", list(fields.iter().copied(), value))
 }
 

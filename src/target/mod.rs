@@ -6,6 +6,7 @@
 mod alter;
 mod apply;
 pub mod cast;
+mod citus;
 mod compare;
 mod history;
 mod inspect;
@@ -15,6 +16,7 @@ mod parts;
 mod removal;
 pub mod sift;
 mod skim;
+mod spread;
 mod stage;
 mod widen;
 mod writer;

@@ -10,6 +10,7 @@ use inflow_engine::{Code, Error, Result, guard};
 use super::apply::Apply;
 use super::locks::exclusively;
 use super::merge::{in_reach, in_scope, is_live, list, now};
+use super::spread::sendable;
 use super::stage::{Purpose, Stage};
 use crate::pg::{copy, role, sql};
 use crate::settings;
@@ -61,7 +62,7 @@ impl Apply<'_> {
     /// A FROM item with its WHERE: the rows that a removal may take. A marked row is not marked again.
     fn removable(&self) -> String {
         let own = &self.plan.layout.own;
-        format!("{} t WHERE {}", self.merge.target, if own.marks { is_live(own) } else { in_reach(own) })
+        format!("{} t WHERE {}", self.merge.seen(), if own.marks { is_live(own) } else { in_reach(own) })
     }
 
     pub(super) fn find_gone(&mut self, removal: &Removal<'_>) -> Result<Gone> {
@@ -123,9 +124,9 @@ impl Apply<'_> {
         }
         if self.plan.removes_last {
             write(self)?;
-            self.remove(&gone.stage.name, gone.stage.rows)
+            self.remove(&sendable(&gone.stage.name), gone.stage.rows)
         } else {
-            self.remove(&gone.stage.name, gone.stage.rows)?;
+            self.remove(&sendable(&gone.stage.name), gone.stage.rows)?;
             write(self)
         }
     }
@@ -164,7 +165,10 @@ impl Apply<'_> {
             removal.check(self.definition, count(&self.removable())?, self.stage.rows)?;
         }
         let delete = format!("DELETE FROM {} t USING {}", self.merge.target, self.merge.unmatched_in_target(matched));
-        self.written.deleted += sql::execute(&delete, &[]);
+        self.written.deleted += match &self.merge.copy {
+            Some(copy) => self.remove_unmatched_afar(copy, matched)?,
+            None => sql::execute(&delete, &[]),
+        };
         Ok(())
     }
 }

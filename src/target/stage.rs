@@ -7,7 +7,9 @@ use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use inflow_engine::Result;
+use inflow_engine::name::{quote, quote_all};
 use inflow_engine::plan::Plan;
+use inflow_engine::table::TableColumn;
 
 use crate::pg::role::with_system_path;
 use crate::pg::{sql, temporary, transaction};
@@ -47,9 +49,13 @@ pub enum Purpose {
     Gone,
     /// The rows that a comparison found wrong.
     Faults,
+    /// Rows of a Citus table.
+    Copy,
+    /// The rows that differ from those.
+    Changed,
 }
 
-/// Its columns are `c0`, `c1` and so on, a field each.
+/// Its columns are `c0`, `c1` and so on, a field each. A copy has the target's names.
 pub struct Stage {
     pub name: String,
     pub oid: u32,
@@ -112,13 +118,30 @@ impl Stage {
         Stage::make(purpose, types, numbered, false)
     }
 
+    /// For rows of a target that are to be looked up by `key`, which may be empty.
+    pub fn copy_of(columns: &[&TableColumn], key: &[String]) -> Result<Stage> {
+        let shape = columns.iter().map(|c| format!("{} {}{}", quote(&c.name), c.type_name, c.collation)).collect();
+        let columns = columns.iter().map(|column| column.name.clone()).collect();
+        Stage::shaped(Purpose::Copy, columns, shape, key, false)
+    }
+
     fn make(purpose: Purpose, types: Vec<&str>, numbered: bool, lasts: bool) -> Result<Stage> {
         let columns: Vec<String> = (0..types.len()).map(|at| format!("c{at}")).collect();
         let mut shape: Vec<String> =
             columns.iter().zip(types).map(|(name, type_name)| format!("{name} {type_name}")).collect();
         shape.extend(numbered.then(|| "n bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000)".into()));
+        Stage::shaped(purpose, columns, shape, &[], lasts)
+    }
+
+    fn shaped(
+        purpose: Purpose,
+        columns: Vec<String>,
+        shape: Vec<String>,
+        key: &[String],
+        lasts: bool,
+    ) -> Result<Stage> {
         let mut hasher = DefaultHasher::new();
-        (purpose, &shape, lasts).hash(&mut hasher);
+        (purpose, &shape, key, lasts).hash(&mut hasher);
         let name = format!("pg_temp.inflow_stage_{:016x}", hasher.finish());
 
         let stale = RECENT.with_borrow_mut(|recent| {
@@ -134,6 +157,9 @@ impl Stage {
             let oid = match find()? {
                 None => {
                     sql::execute(&format!("CREATE TABLE {name} ({})", shape.join(", ")), &[]);
+                    if !key.is_empty() {
+                        sql::execute(&format!("CREATE INDEX ON {name} ({})", quote_all(key)), &[]);
+                    }
                     find()?.ok_or_else(|| inflow_engine::Error::internal("a stage was not made"))?
                 }
                 Some(oid) => {

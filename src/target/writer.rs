@@ -18,9 +18,9 @@ use super::parts::{Batches, Destination, Parts};
 use super::removal::{self, Removal};
 use super::skim::Skim;
 use super::stage::{Purpose, Stage};
-use super::{RejectSink, inspect};
+use super::{RejectSink, citus, inspect};
 use crate::catalog::stream::Record;
-use crate::pg::{sql, transaction};
+use crate::pg::{process, sql, transaction};
 
 /// Rows that can be merged in parts are merged after this much, while the source sends more. Each part is also the
 /// forecast for the next.
@@ -86,7 +86,12 @@ impl<'a> Writer<'a> {
         if inspect::oid(target)? != self.oid {
             return Err(changed());
         }
-        sql::execute(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", target.sql()), &[]);
+        // Two writers of a reference table would deadlock, as Citus raises the locks of both from statement to statement.
+        let mode = match self.oid.map(citus::enter_if_spread).transpose()?.flatten() {
+            Some(spread) if spread.column.is_none() => "SHARE UPDATE EXCLUSIVE",
+            _ => "ROW EXCLUSIVE",
+        };
+        sql::execute(&format!("LOCK TABLE {} IN {mode} MODE", target.sql()), &[]);
         let as_planned = |table: &Table| {
             Some(table.oid) == self.oid
                 && !(table.is_empty && self.written.has_rows)
@@ -97,6 +102,12 @@ impl<'a> Writer<'a> {
             .table
             .filter(as_planned)
             .ok_or_else(changed)?;
+        citus::enlist(target, &table, &self.plan.layout.own);
+        if let Some(name) = self.plan.history.as_ref().filter(|_| process::has_citus())
+            && let Some(history) = inspect::look_at_history(&self.record.definition, self.record.entry.owner)?
+        {
+            citus::enlist(name, &history, &self.plan.layout.own);
+        }
         Ok(self.table.insert(table).clone())
     }
 

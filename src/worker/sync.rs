@@ -25,7 +25,7 @@ use crate::catalog::attempt::{Attempt, Checkpoint, Counts};
 use crate::catalog::findings;
 use crate::catalog::job::Job;
 use crate::catalog::stream::{self, Record};
-use crate::pg::{error, lock, process, sql, transaction};
+use crate::pg::{error, lock, process, transaction};
 use crate::settings;
 use crate::target::{self, Differences, Kind, Lacking, Removal, Writer};
 
@@ -247,7 +247,7 @@ impl<'a> Run<'a> {
                 End::Paused(position) => {
                     self.checkpoint(plan.paused(position), std::mem::take(counts))?;
                     // A crash may take it back, with its checkpoint. The run's last commit waits for the disk for all.
-                    sql::execute("SET LOCAL synchronous_commit = off", &[]);
+                    transaction::be_lazy();
                     commit();
                     transaction::begin();
                 }

@@ -6,6 +6,7 @@ mod harness;
 mod adoption;
 mod backfills;
 mod calls;
+mod citus;
 mod conformance;
 mod connections;
 mod console;

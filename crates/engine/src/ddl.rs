@@ -7,7 +7,7 @@ pub struct NewColumn {
     pub name: String,
     pub type_name: String,
     pub not_null: bool,
-    /// In a widening, the column's `TableColumn::traits`.
+    /// In a widening, the column's `TableColumn::collation` and `traits`.
     pub traits: String,
 }
 

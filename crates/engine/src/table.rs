@@ -49,11 +49,21 @@ pub struct Table {
     pub is_plain: bool,
     /// All of its rows are in its own heap, on this server.
     pub is_heap: bool,
-    /// It has a second unique index or an exclusion constraint, so one row may have to make room for another.
+    /// It has a second unique index, a deferrable one or an exclusion constraint, so one row may have to make room for another.
     #[serde(default)]
     pub has_rivals: bool,
     #[serde(default)]
     pub ties: Ties,
+    /// Set if it is a Citus table.
+    #[serde(default)]
+    pub spread: Option<Spread>,
+}
+
+/// Where a Citus table's rows are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Spread {
+    /// The column that it is distributed by. A reference table has none.
+    pub column: Option<String>,
 }
 
 /// A table's partitions, publications, triggers and foreign keys, as far as they matter to us.
@@ -76,13 +86,15 @@ pub struct TableColumn {
     pub type_name: String,
     pub not_null: bool,
     pub generated: bool,
-    /// What must follow a new type in ALTER TABLE for the column to keep its collation, storage and compression.
+    /// A COLLATE clause, unless it has its type's collation.
+    pub collation: String,
+    /// What must follow that in ALTER TABLE for the column to keep its storage and compression.
     pub traits: String,
 }
 
 impl TableColumn {
     pub fn widened(&self, type_name: &str) -> NewColumn {
-        NewColumn { traits: self.traits.clone(), ..NewColumn::new(&self.name, type_name) }
+        NewColumn { traits: format!("{}{}", self.collation, self.traits), ..NewColumn::new(&self.name, type_name) }
     }
 }
 

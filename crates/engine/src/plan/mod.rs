@@ -211,6 +211,7 @@ fn assemble(
     let description = &survey.description;
     let upkeep =
         Upkeep { stream, description, local, layout: &layout, created: state.created, adopting: !state.has_rows };
+    upkeep.check_distribution()?;
     let (prepare, finish) = upkeep.target(drift.widen, indexes_last);
     Ok(Plan {
         table: local.table.as_ref().map(|table| table.oid),

@@ -31,9 +31,36 @@ impl Upkeep<'_> {
         self.local.table.as_ref().is_some_and(test)
     }
 
-    /// A table that is partitioned by other columns can have no unique index on these.
+    fn distribution_column(&self) -> Option<&String> {
+        self.local.table.as_ref()?.spread.as_ref()?.column.as_ref()
+    }
+
+    /// A table that is partitioned or distributed by other columns can have no unique index on these.
     pub fn cannot_be_unique(&self, key: &[String]) -> bool {
-        self.has(|table| !table.ties.partition_columns.iter().all(|name| key.contains(name)))
+        let columns = self.local.table.iter().flat_map(|table| &table.ties.partition_columns);
+        !columns.chain(self.distribution_column()).all(|name| key.contains(name))
+    }
+
+    /// Citus does not let an update move a row to another shard, and takes no row without its distribution column.
+    pub fn check_distribution(&self) -> Result<()> {
+        let (layout, Some(column)) = (self.layout, self.distribution_column()) else { return Ok(()) };
+        let target = &self.stream.definition.target;
+        let refuse = |fault: &str, hint: &str| {
+            let message = format!("target {target} is distributed by column \"{column}\", which {fault}");
+            Err(Error::new(Code::NOT_SUPPORTED, message).hint(hint))
+        };
+        if layout.own.scope_names().any(|name| name == *column) {
+            Ok(())
+        } else if layout.stored().all(|at| layout.fields[at].name != *column) {
+            refuse(
+                "the stream does not copy",
+                "Name it in the option scope, or distribute the table by another column.",
+            )
+        } else if !layout.key.is_empty() && !layout.own.keyed_by_load && !layout.target_key().contains(column) {
+            refuse("is not in the key", "Add it to primary_key, or distribute the table by a column of the key.")
+        } else {
+            Ok(())
+        }
     }
 
     /// The DDL to run before the rows, and that to run after them.
