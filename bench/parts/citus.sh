@@ -31,7 +31,7 @@ for table in "${tables[@]}"; do
     say "first load into $table"
     scope=$([[ $table == *scope ]] && echo '"shop": "a"' || true)
     quietly "SELECT inflow.add_stream('bench', 'orders', '$table', update_key => 'updated_at', name => '$table', options => '{\"scope\": {$scope}}')"
-    timed "load_$table" "CALL inflow.sync('$table')"
+    timed "citus_load_$table" "CALL inflow.sync('$table')"
     quietly "VACUUM ANALYZE $table"
 done
 for round in $(seq "$rounds"); do
@@ -39,7 +39,7 @@ for round in $(seq "$rounds"); do
     my <bench/change.mariadb.sql
     for table in "${tables[@]}"; do
         for name in worker1 worker2; do on_node "$name" -c CHECKPOINT; done
-        timed "change_$table" "CALL inflow.sync('$table')"
+        timed "citus_change_$table" "CALL inflow.sync('$table')"
         wrote 100000 100000 0
     done
 done
@@ -47,12 +47,14 @@ expect_orders
 check_orders "${tables[@]}"
 pg_flags=("${usual_flags[@]}")
 for name in coordinator worker1 worker2; do scripts/server stop "$run/$name" && rm -r "${run:?}/$name"; done
+# Only the usual server is watched, so these say nothing.
+rm "$run"/citus_*.wal
 
-work "First load, Citus by key" load_by_key
-against "a plain table" load_plain
-work "First load, Citus by scope" load_by_scope
-against "a plain table" load_plain_scope
-work "200,000 changes, Citus by key" change_by_key
-against "a plain table" change_plain 3
-work "200,000 changes, Citus by scope" change_by_scope
-against "a plain table" change_plain_scope 3
+work "First load, Citus by key" citus_load_by_key
+against "a plain table" citus_load_plain
+work "First load, Citus by scope" citus_load_by_scope
+against "a plain table" citus_load_plain_scope
+work "200,000 changes, Citus by key" citus_change_by_key
+against "a plain table" citus_change_plain 3
+work "200,000 changes, Citus by scope" citus_change_by_scope
+against "a plain table" citus_change_plain_scope 3
