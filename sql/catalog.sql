@@ -81,14 +81,27 @@ CREATE INDEX _streams_next_run ON inflow._streams (next_run) WHERE next_run IS N
 COMMENT ON TABLE inflow._streams IS 'Private: each stream as it was asked for (options) and as it was fixed (definition).';
 COMMENT ON SEQUENCE inflow._streams_id_seq IS 'Private: numbers streams.';
 
+-- Like a regclass, it still names the same table after a dump and restore. But one table that was left out of the dump must
+-- not cost every stream its checkpoint.
+CREATE TYPE inflow._table;
+CREATE FUNCTION inflow._table_in(cstring) RETURNS inflow._table LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'table_in_wrapper';
+CREATE FUNCTION inflow._table_out(inflow._table) RETURNS cstring LANGUAGE internal STRICT STABLE AS 'regclassout';
+CREATE TYPE inflow._table (INPUT = inflow._table_in, OUTPUT = inflow._table_out, LIKE = pg_catalog.oid);
+CREATE CAST (inflow._table AS pg_catalog.oid) WITHOUT FUNCTION;
+CREATE CAST (pg_catalog.oid AS inflow._table) WITHOUT FUNCTION AS ASSIGNMENT;
+COMMENT ON TYPE inflow._table IS 'Private: a table''s OID, written as its name.';
+COMMENT ON FUNCTION inflow._table_in IS 'Private: reads a name that no table has as 0.';
+COMMENT ON FUNCTION inflow._table_out IS 'Private: writes a table''s name.';
+COMMENT ON CAST (inflow._table AS pg_catalog.oid) IS 'Private: the two are stored alike.';
+COMMENT ON CAST (pg_catalog.oid AS inflow._table) IS 'Private: the two are stored alike.';
+
 CREATE TABLE inflow._states (
     stream          bigint PRIMARY KEY,
     -- Changed by every call that a running job must not overwrite.
     version         uuid NOT NULL DEFAULT gen_random_uuid(),
     state           jsonb NOT NULL DEFAULT '{}',
     cursor          text,
-    -- A regclass, so that it still names the same table after a dump and restore.
-    target          regclass,
+    target          inflow._table,
     warnings        jsonb NOT NULL DEFAULT '[]',
     last_success    timestamptz,
     last_error      text,

@@ -233,7 +233,7 @@ pub fn is_written(target: &TableName) -> bool {
 /// Whether one of the streams that write to this target made this table.
 pub fn made(target: &TableName, table: u32) -> bool {
     let made = "SELECT FROM inflow._streams s JOIN inflow._states t ON t.stream = s.id
-                WHERE s.definition -> 'target' = $1::jsonb AND t.target = $2::oid AND t.state -> 'created' = 'true' LIMIT 1";
+                WHERE s.definition -> 'target' = $1::jsonb AND t.target::oid = $2::oid AND t.state -> 'created' = 'true' LIMIT 1";
     super::execute(made, &[&Json(target), &table]) > 0
 }
 
@@ -323,10 +323,13 @@ pub fn own_entries() -> Result<Vec<Entry>> {
     )
 }
 
-/// One that its replication file disables stays paused, unless it was `named`.
+/// One that its replication file disables stays paused, unless it was `named`. One that a restore left without its
+/// checkpoint begins anew.
 pub fn resume(id: i64, named: bool) {
     super::execute(
-        "WITH resumed AS (UPDATE inflow._streams SET paused = false, is_disabled = false WHERE id = $1::bigint AND paused AND ($3::boolean OR NOT is_disabled))
+        "WITH resumed AS (UPDATE inflow._streams SET paused = false, is_disabled = false WHERE id = $1::bigint AND paused AND ($3::boolean OR NOT is_disabled)),
+              restored AS (INSERT INTO inflow._states (stream) SELECT $1::bigint
+                           WHERE NOT EXISTS (SELECT FROM inflow._states WHERE stream = $1::bigint) ON CONFLICT DO NOTHING)
          INSERT INTO inflow._activations AS a VALUES ($1::bigint, $2::oid)
          ON CONFLICT (stream) DO UPDATE SET database = excluded.database WHERE a.database <> excluded.database",
         &[&id, &process::database(), &named],

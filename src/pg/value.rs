@@ -110,3 +110,13 @@ pub(super) fn type_name(type_oid: pg_sys::Oid, modifier: i32) -> Result<String> 
     }
     Ok(name)
 }
+
+/// The input function of `inflow._table`. A number is the OID of a table that was dropped, and means nothing here.
+/// The result is no `Oid`, since pgrx would make 0 a NULL.
+#[pgrx::pg_extern(sql = false)]
+fn table_in(name: &std::ffi::CStr) -> i64 {
+    let find = "SELECT CASE WHEN $1 ~ '^[0-9-]+$' THEN NULL ELSE to_regclass($1)::oid END";
+    let found =
+        super::role::with_system_path(|| super::sql::value::<Option<u32>>(find, &[&name.to_string_lossy().as_ref()]));
+    found.unwrap_or_else(|cause| super::error::raise(cause)).unwrap_or(0).into()
+}

@@ -115,22 +115,54 @@ impl Estate {
     }
 }
 
+/// Dumps the hub's database with these flags, and gives the name of another that it was restored to.
+fn restore(hub: &mut Hub, flags: &str) -> String {
+    let (server, restored) = (hub.server.clone(), unique("restored"));
+    hub.run(&format!("CREATE DATABASE {restored}"));
+    let bin = hub.one("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
+    let (login, file) =
+        (format!("-h {} -p {} -U postgres", server.dir.display(), server.port), Server::run_dir().join(&restored));
+    let both = format!(
+        "{bin}/pg_dump {login} {flags} -Fc -f {0} {1} && {bin}/pg_restore {login} -j 4 -d {restored} {0}",
+        file.display(),
+        hub.database
+    );
+    let output = Command::new("sh").args(["-c", &both]).output().unwrap();
+    assert_eq!((String::from_utf8_lossy(&output.stderr).as_ref(), output.status.success()), ("", true));
+    restored
+}
+
+#[test]
+fn what_a_dump_leaves_out_is_loaded_again_and_the_rest_goes_on() {
+    let mut hub = Hub::new();
+    hub.source.fill(20);
+    for target in ["kept", "left_out", "dropped"] {
+        hub.add(&format!("'t', '{target}', update_key => 'u'"));
+    }
+    hub.sync();
+    hub.run("DROP TABLE dropped");
+    for (flags, kept) in
+        [("-T left_out", "public.kept|f"), ("-T left_out --exclude-table-data inflow._states", "public.kept|t")]
+    {
+        let restored = restore(&mut hub, flags);
+        let mut copy = Client::connect(&hub.server, &restored, "postgres");
+        copy.run("SELECT inflow.resume('*')");
+        copy.sync();
+        let read_all = copy.lines("SELECT stream, rows_read = 20 FROM inflow.jobs ORDER BY 1");
+        assert_eq!(read_all, ["public.dropped|t", kept, "public.left_out|t"]);
+        assert_eq!(
+            copy.one("SELECT count(*) FROM (TABLE kept UNION ALL TABLE left_out UNION ALL TABLE dropped) rows"),
+            "60"
+        );
+        hub.run(&format!("DROP DATABASE {restored} WITH (FORCE)"));
+    }
+}
+
 #[test]
 fn a_dump_restores_in_parallel_and_paused() {
     let server = Server::shared(Kind::Postgres);
     let mut estate = Estate::on(&server);
-    let (original, restored) = (estate.hub.database.clone(), unique("restored"));
-    estate.hub.run(&format!("CREATE DATABASE {restored}"));
-    let bin = estate.hub.one("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
-    let (login, file) =
-        (format!("-h {} -p {} -U postgres", server.dir.display(), server.port), Server::run_dir().join(&restored));
-    let both = format!(
-        "{bin}/pg_dump {login} -Fc -f {0} {original} && {bin}/pg_restore {login} -j 4 -d {restored} {0}",
-        file.display()
-    );
-    let output = Command::new("sh").args(["-c", &both]).output().unwrap();
-    assert_eq!((String::from_utf8_lossy(&output.stderr).as_ref(), output.status.success()), ("", true));
-
+    let (original, restored) = (estate.hub.database.clone(), restore(&mut estate.hub, ""));
     estate.move_to(&server, &restored);
     estate.hub.run(&format!("DROP DATABASE {original} WITH (FORCE)"));
     estate.resume();
