@@ -43,8 +43,11 @@ fn convert(caught: CaughtError) -> Error {
         PgSqlErrorCode::ERRCODE_INTERNAL_ERROR if raw != 0 => raw,
         known => known as i32,
     };
+    let code = Code(std::array::from_fn(|at| (packed >> (6 * at) & 0x3f) as u8 + b'0'));
+    // Citus passes on another node's SQLSTATE, and has none for a connection that broke.
+    let is_from_citus = ["remote_commands.c", "remote_transaction.c"].iter().any(|file| report.file().ends_with(file));
     Error {
-        code: Code(std::array::from_fn(|at| (packed >> (6 * at) & 0x3f) as u8 + b'0')),
+        code: if is_from_citus && code.class() == "XX" { Code::CONNECTION_LOST } else { code },
         message: report.message().to_owned(),
         detail: report.detail().map(str::to_owned),
         hint: report.hint().map(str::to_owned),

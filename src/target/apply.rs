@@ -148,10 +148,13 @@ impl<'a> Apply<'a> {
     /// Takes out the rows whose key, or whose other values, do not fit.
     pub(super) fn sift(&mut self, in_key: bool, reject: RejectSink<'_>) -> Result<()> {
         let (layout, casts, table) = (&self.plan.layout, self.merge.casts, self.table);
+        let distribution = self.merge.distribution;
         // Otherwise the table's own error will do, and a trigger may yet fill the value in.
         let finds_nulls = self.plan.scan.bad_rows == BadRows::Reject && !in_key && !table.ties.has_before_triggers;
         let tests = layout.stored().filter(|at| layout.key.contains(at) == in_key).flat_map(|at| {
-            let not_null = finds_nulls && table.column(&layout.fields[at].name).is_some_and(|column| column.not_null);
+            let name = &layout.fields[at].name;
+            let not_null =
+                finds_nulls && (distribution == Some(name) || table.column(name).is_some_and(|column| column.not_null));
             let tests = [casts[at].test(&format!("s.c{at}"), in_key), not_null.then(|| format!("s.c{at} IS NOT NULL"))];
             tests.into_iter().flatten().map(move |test| (at, test))
         });
@@ -179,6 +182,7 @@ impl<'a> Apply<'a> {
             return Ok(());
         }
         let in_one_go = |apply: &mut Self| {
+            apply.remove_respelled()?;
             let updated = apply.update_changed()?.map_or(Ok(0), |update| apply.write(&update, &[], true))?;
             apply.written.updated += updated;
             // Only where no key can be there twice does the count say that each row was found.

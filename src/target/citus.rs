@@ -1,12 +1,14 @@
 //! What a transaction must settle with Citus before it reads or writes a distributed table.
 
 use std::cell::Cell;
+use std::ffi::CStr;
 
 use inflow_engine::name::{TableName, literal, quote_all};
 use inflow_engine::plan::Own;
 use inflow_engine::table::{Spread, Table};
-use inflow_engine::{Error, Result};
+use inflow_engine::{Code, Error, Result};
 
+use super::cast;
 use super::merge::in_scope;
 use crate::pg::{process, role, sql, transaction};
 
@@ -19,37 +21,37 @@ fn spread(table: u32) -> Result<Option<Spread>> {
     })
 }
 
-/// Only a `SET LOCAL` statement reaches the other nodes, and only while this is set. Gives what it was.
-fn propagate(what: &str) -> Result<String> {
-    let before = sql::value("SELECT pg_catalog.current_setting('citus.propagate_set_commands')", &[])?;
-    sql::execute(&format!("SET LOCAL citus.propagate_set_commands = {}", literal(what)), &[]);
-    Ok(before)
+/// Gives the other nodes these settings until the transaction ends. Only a `SET LOCAL` statement reaches them.
+fn share(settings: &[(&CStr, &str)]) {
+    role::with_settings(&[settings, &[(c"citus.propagate_set_commands", "local")]].concat(), || {
+        for (name, value) in settings {
+            sql::execute(&format!("SET LOCAL {} = {}", name.to_string_lossy(), literal(value)), &[]);
+        }
+    });
 }
 
-fn lock_timeout() -> Result<String> {
-    sql::value("SELECT pg_catalog.current_setting('lock_timeout')", &[])
-}
-
-fn set_lock_timeout(value: &str) -> Result<()> {
-    let before = propagate("local")?;
-    sql::execute(&format!("SET LOCAL lock_timeout = {}", literal(value)), &[]);
-    propagate(&before).map(drop)
-}
-
-/// Runs `work` under a `lock_timeout` that holds on every node.
+/// Runs `work`, which must be rolled back if it fails, under a `lock_timeout` that holds on every node.
 pub fn with_lock_timeout<T>(value: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    if !process::has_citus() {
-        return role::with_settings(&[(c"lock_timeout", value)], work);
+    let setting = [(c"lock_timeout", value)];
+    if process::has_citus() {
+        share(&setting);
     }
-    let before = lock_timeout()?;
-    set_lock_timeout(value)?;
-    let outcome = work()?;
-    set_lock_timeout(&before).map(|()| outcome)
+    let outcome = role::with_settings(&setting, work)?;
+    share_lock_timeout().map(|()| outcome)
 }
 
-/// Has the other nodes wait for a lock no longer than this one does, until the transaction ends.
+/// Has the other nodes wait for a lock no longer than this one does.
 pub fn share_lock_timeout() -> Result<()> {
-    if process::has_citus() { set_lock_timeout(&lock_timeout()?) } else { Ok(()) }
+    if process::has_citus() {
+        share(&[(c"lock_timeout", &sql::value::<String>("SELECT pg_catalog.current_setting('lock_timeout')", &[])?)]);
+    }
+    Ok(())
+}
+
+/// Where another node refuses a LOCK statement, Citus reports a lost connection.
+pub fn as_refused_lock(error: Error) -> Error {
+    let is_refusal = error.code == Code::CONNECTION_LOST && process::has_citus();
+    if is_refusal { Error { code: Code::LOCK_NOT_AVAILABLE, ..error } } else { error }
 }
 
 /// If the table is one of Citus's, says how it is spread, and readies a job's transaction for it.
@@ -63,7 +65,18 @@ pub fn enter_if_spread(table: u32) -> Result<Option<Spread>> {
         recover()?;
         RECOVERED.set(transaction::now());
     }
-    sql::execute("SET LOCAL citus.max_intermediate_result_size = -1", &[]);
+    // The nodes commit once we have, so a crash must not undo our part. And once shards have been written side by side,
+    // Citus refuses any write to a reference table that they refer to.
+    let needed = "
+        SELECT 'citus.max_intermediate_result_size = -1'
+        UNION ALL SELECT 'synchronous_commit = local' WHERE current_setting('synchronous_commit') = 'off'
+        UNION ALL SELECT 'citus.multi_shard_modify_mode = sequential'
+                  WHERE EXISTS (SELECT FROM pg_dist_partition JOIN pg_constraint ON confrelid = logicalrelid WHERE partmethod = 'n')";
+    for setting in role::with_system_path(|| sql::column::<String>(sql::Kept(needed), &[]))? {
+        sql::execute(&format!("SET LOCAL {setting}"), &[]);
+    }
+    // Rows with a column of certain types travel as text.
+    share(&cast::SETTINGS);
     share_lock_timeout().map(|()| spread)
 }
 

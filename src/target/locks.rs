@@ -33,6 +33,7 @@ pub fn exclusively<T>(
     };
     // This wait holds up no reader, and is long enough to make autovacuum give way.
     transaction::attempt(|| Ok(sql::execute(&format!("LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE"), &[])))
+        .map_err(citus::as_refused_lock)
         .map_err(in_use)?;
     let tree = "WITH RECURSIVE tree(oid) AS (SELECT $1::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid)
                 SELECT format('LOCK TABLE ONLY %s IN ACCESS EXCLUSIVE MODE', oid::regclass) FROM tree
@@ -50,7 +51,7 @@ pub fn exclusively<T>(
             }
             citus::with_lock_timeout("10", &work)
         });
-        match outcome {
+        match outcome.map_err(citus::as_refused_lock) {
             Err(error) if error.code == Code::LOCK_NOT_AVAILABLE && begun.elapsed() < patience => {
                 process::sleep(BETWEEN_TRIES)
             }

@@ -27,7 +27,7 @@ pub struct Merge<'a> {
     pub keep_newer: bool,
     /// The fields that the staged rows have no values for.
     pub kept: &'a [usize],
-    /// The column that a Citus table is distributed by, which no UPDATE may set.
+    /// The column that a Citus table is distributed by.
     pub distribution: Option<&'a String>,
     pub form: Form,
 }
@@ -120,6 +120,14 @@ impl Merge<'_> {
         self.layout.key.iter().fold(self.in_scope(), |all, &field| format!("{all} AND {}", self.same(field)))
     }
 
+    /// More conditions: that the row `t` has the key of the row `alias`, which has nothing else and is in the target's types.
+    pub fn and_key_is(&self, alias: &str) -> String {
+        let same = |(part, &at): (usize, &usize)| {
+            format!(" AND {} {} {alias}.c{part}", self.held(at), self.casts[at].equals())
+        };
+        self.layout.key.iter().enumerate().map(same).collect()
+    }
+
     /// A condition that the target has no row for the staged one, or only a marked one.
     pub fn is_lacking(&self) -> String {
         format!(
@@ -173,13 +181,16 @@ impl Merge<'_> {
         self.insert_where(LISTED)
     }
 
-    /// The fields that an UPDATE sets.
+    /// The fields in which two rows of one key can differ.
     fn changeable(&self) -> impl Iterator<Item = usize> {
-        let may_differ =
-            |at: usize| self.casts[at].is_loose() && self.distribution != Some(&self.layout.fields[at].name);
         self.layout
             .stored()
-            .filter(move |at| !self.kept.contains(at) && (!self.layout.key.contains(at) || may_differ(*at)))
+            .filter(|at| !self.kept.contains(at) && (!self.layout.key.contains(at) || self.casts[*at].is_loose()))
+    }
+
+    /// Of those, the one that a Citus table is distributed by. No UPDATE may set it.
+    pub fn unsettable(&self) -> Option<usize> {
+        self.changeable().find(|&at| self.distribution == Some(&self.layout.fields[at].name))
     }
 
     fn and_not_older(&self) -> String {
@@ -232,7 +243,8 @@ impl Merge<'_> {
     /// `None` if every column is in the key, and there is no mark to clear.
     fn assignments(&self) -> Option<String> {
         let own = &self.layout.own;
-        let fields = self.changeable().map(|at| format!("{} = {}", self.name(at), self.read(at)));
+        let fields = self.changeable().filter(|&at| Some(at) != self.unsettable());
+        let fields = fields.map(|at| format!("{} = {}", self.name(at), self.read(at)));
         let mut set: Vec<String> =
             fields.chain(own.deleted.iter().map(|column| format!("{} = NULL", quote(&column.name)))).collect();
         set.first()?;

@@ -146,9 +146,7 @@ impl Apply<'_> {
             true => (format!("UPDATE {} t SET {}", merge.target, stamps.join(", ")), "FROM", is_live(&layout.own)),
             false => (format!("DELETE FROM {} t", merge.target), "USING", in_reach(&layout.own)),
         };
-        let same =
-            |(part, &at): (usize, &usize)| format!(" AND {} {} g.c{part}", merge.held(at), merge.casts[at].equals());
-        let same: String = layout.key.iter().enumerate().map(same).collect();
+        let same = merge.and_key_is("g");
         let mut deleted = self.write(&format!("{verb} {joining} {gone} g WHERE {which}{same}"), &[], false)?;
         if deleted < expected {
             // An adopted table may have rows without a key, which equal nothing.

@@ -3,11 +3,11 @@
 //! Citus joins such a table to a stage by sending the whole stage to every shard, and not in every kind of join. So the
 //! rows that matter are copied here and compared as a plain table's would be, and only what must change is sent.
 
-use inflow_engine::Result;
 use inflow_engine::name::{quote, quote_all};
 use inflow_engine::plan::{Removes, Write};
 use inflow_engine::source::Rows;
 use inflow_engine::table::TableColumn;
+use inflow_engine::{Code, Error, Result};
 
 use super::RejectSink;
 use super::apply::Apply;
@@ -69,6 +69,28 @@ impl<'a> Apply<'a> {
         Ok((Merge { copy: Some(now), ..merge }, suspects.rows))
     }
 
+    /// Deletes the rows whose distribution value has become an equal one, as 1.0 may 1.00, so that they are inserted anew.
+    pub(super) fn remove_respelled(&mut self) -> Result<()> {
+        let (merge, key) = (&self.merge, &self.plan.layout.key);
+        let Some((copy, at)) = merge.copy.as_ref().zip(merge.unsettable()) else { return Ok(()) };
+        let gone = Stage::open(Purpose::Changed, key.iter().map(|&at| merge.casts[at].type_name()).collect(), false)?;
+        let delete = format!(
+            "DELETE FROM {copy} t USING {} s WHERE {} AND {} AND pg_catalog.record_image_ne(ROW({}), ROW({})) RETURNING {}",
+            merge.stage,
+            merge.same_key(),
+            merge.differs(),
+            merge.held(at),
+            merge.read(at),
+            list(key.iter().copied(), |at| merge.held(at)),
+        );
+        if sql::execute(&format!("WITH gone AS ({delete}) INSERT INTO {} TABLE gone", gone.name), &[]) > 0 {
+            let (gone, scope, same) = (sendable(&gone.name), merge.in_scope(), merge.and_key_is("g"));
+            let delete = format!("DELETE FROM {} t USING {gone} g WHERE {scope}{same}", merge.target);
+            self.written.deleted += self.write(&delete, &[], false)?;
+        }
+        Ok(())
+    }
+
     /// The statement that updates the rows that differ, unless there is none to update.
     pub(super) fn update_changed(&self) -> Result<Option<String>> {
         let (merge, layout) = (&self.merge, &self.plan.layout);
@@ -114,6 +136,7 @@ impl<'a> Apply<'a> {
             && table.unique_index(&self.plan.layout.target_key()).is_some()
             && !table.has_rivals
             && !self.merge.keep_versioned
+            && self.merge.unsettable().is_none()
             && self.plan.layout.own.file.is_none()
             && table.columns.iter().all(|column| !column.not_null || column.generated || self.is_written(column))
     }
@@ -156,7 +179,14 @@ impl<'a> Apply<'a> {
             in_reach(&self.plan.layout.own),
             list(0..matched.len(), |at| format!("g.c{at}")),
         );
-        if sql::execute(&format!("DELETE FROM {} t USING {is_gone}", merge.target), &[]) > surplus {
+        let deleted = sql::execute(&format!("DELETE FROM {} t USING {is_gone}", merge.target), &[]);
+        if deleted < surplus {
+            return Err(Error::new(
+                Code::TRY_AGAIN,
+                format!("rows of {} changed while the job ran", self.definition.target),
+            )
+            .hint("The next run starts from what it finds."));
+        } else if deleted > surplus {
             let names = quote_all(self.copied_columns().iter().map(|column| &column.name));
             let values: Vec<String> = self.copied_columns().iter().map(|c| format!("t.{}", quote(&c.name))).collect();
             let twins = format!("SELECT {} FROM {copy} t, {is_gone}", values.join(", "));

@@ -365,3 +365,98 @@ fn crash_between_the_phases(way: (&str, &str)) {
     assert_eq!(hub.sync()[1], 0);
     assert_in_step(&mut hub, "true");
 }
+
+fn from_postgres() -> Cluster<Peer> {
+    join(|server| Hub::between(server, Make::Postgres, Some(&Server::second())))
+}
+
+#[test]
+#[cfg_attr(not(feature = "citus"), ignore = "no Citus")]
+fn values_that_travel_as_text_are_not_bent_by_the_workers_settings() {
+    let mut hub = from_postgres();
+    let pair = "CREATE TYPE pair AS (a int, b text)";
+    hub.source.run(&format!(
+        "{pair}; CREATE TABLE t AS SELECT n AS id, n / 7::float8 AS f, date '2020-03-04' + n AS d, (n, 'x')::pair AS p FROM generate_series(1, 20) n"
+    ));
+    hub.run(pair);
+    let styles = format!(
+        "ALTER DATABASE {0} SET extra_float_digits = 0; ALTER DATABASE {0} SET DateStyle = 'SQL, DMY'",
+        hub.database
+    );
+    hub.workers.iter().for_each(|worker| Client::connect(worker, "postgres", "postgres").run(&styles));
+    for (table, key) in [("loose", ""), ("keyed", "id")] {
+        hub.add(&format!("'t', '{table}', 'full_refresh', primary_key => '{key}'"));
+        hub.sync();
+        hub.run(&format!("SELECT create_distributed_table('{table}', 'id')"));
+        hub.run(&format!("CALL inflow.sync('public.{table}')"));
+        assert_eq!(hub.counts(), [20, 0, 0, 0]);
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "citus"), ignore = "no Citus")]
+fn a_distribution_value_follows_its_spelling_and_a_null_is_a_bad_row() {
+    let mut hub = from_postgres();
+    hub.source.run("CREATE TABLE t (id numeric PRIMARY KEY, v int); INSERT INTO t VALUES (1.0, 1), (2.0, NULL)");
+    hub.add(r#"'t', options => '{"history": true}'"#);
+    hub.sync();
+    hub.run("SELECT create_distributed_table('src.t', 'id')");
+    hub.source.run("UPDATE t SET id = 1.00 WHERE id = 1");
+    assert_eq!(hub.verify(false), (false, vec!["different (id)=(1.00)".into()]));
+    assert_eq!(hub.sync(), [2, 1, 0, 1]);
+    hub.assert_in_step("id, v");
+    hub.assert_same("TABLE t", "SELECT id, v FROM src.t_history WHERE _inflow_valid_to IS NULL");
+
+    hub.run("CREATE TABLE far (id numeric, v int); SELECT create_distributed_table('far', 'v')");
+    hub.add(r#"'t', 'far', 'full_refresh', primary_key => '', options => '{"bad_rows": "reject"}'"#);
+    hub.run("CALL inflow.sync('public.far')");
+    assert_eq!(hub.last_job("rows_inserted, rows_rejected"), "1|1");
+}
+
+#[test]
+#[cfg_attr(not(feature = "citus"), ignore = "no Citus")]
+fn a_log_writes_a_table_and_the_reference_table_that_it_refers_to() {
+    let mut hub = cluster();
+    hub.source.grant_log();
+    hub.source.run("CREATE TABLE k (id int PRIMARY KEY, p int); CREATE TABLE p (id int PRIMARY KEY, v int)");
+    hub.source.run("INSERT INTO p VALUES (1, 0); INSERT INTO k VALUES (1, 1), (2, 1)");
+    hub.add("'k', 'k', 'log'");
+    hub.add("'p', 'p', 'log'");
+    hub.sync();
+    hub.run("SELECT create_reference_table('p')");
+    hub.run("SELECT create_distributed_table('k', 'id')");
+    hub.run("ALTER TABLE k ADD FOREIGN KEY (p) REFERENCES p DEFERRABLE INITIALLY DEFERRED");
+    hub.source.run("BEGIN; INSERT INTO p VALUES (2, 0); INSERT INTO k VALUES (3, 2); UPDATE k SET p = 2; DELETE FROM p WHERE id = 1; COMMIT");
+    hub.sync();
+    hub.assert_same("SELECT * FROM k", "TABLE k");
+    hub.assert_same("SELECT * FROM p", "TABLE p");
+}
+
+#[test]
+#[cfg_attr(not(feature = "citus"), ignore = "no Citus")]
+fn a_job_outlasts_a_workers_crash_and_its_readers() {
+    let mut hub = cluster();
+    begin(&mut hub, 20, WAYS[0], "update_key => 'u', deletes => 'hard'", "");
+    hub.sync();
+    let mut reader = Client::connect(&hub.workers[0], &hub.database, "postgres");
+    reader.run("BEGIN; TABLE far");
+    hub.source.run("ALTER TABLE t ADD tier int");
+    let job = hub.start("*");
+    let mut watcher = Client::connect(&hub.workers[0], &hub.database, "postgres");
+    for waits in ["", "NOT", ""] {
+        watcher.until(&format!("{waits} EXISTS (SELECT FROM pg_locks WHERE NOT granted)"));
+    }
+    drop(reader);
+    hub.wait(&job);
+
+    hub.alter(r#"{"retries": 5}"#);
+    hub.source.run("UPDATE t SET v = 'new', u = '2026-06-01'");
+    let mut gate = hub.gate("before_commit", 1);
+    let job = hub.start("*");
+    gate.reached();
+    hub.workers[0].crash_and_restart();
+    drop(gate);
+    hub.wait(&job);
+    hub.reconnect();
+    assert_in_step(&mut hub, "true");
+}
