@@ -29,7 +29,8 @@ quietly "CREATE TABLE plain ($columns, PRIMARY KEY (id)); CREATE TABLE by_key (L
 expect_orders
 for table in "${tables[@]}"; do
     say "first load into $table"
-    scope=$([[ $table == *scope ]] && echo '"shop": "a"' || true)
+    scope=''
+    [[ $table != *scope ]] || scope='"shop": "a"'
     quietly "SELECT inflow.add_stream('bench', 'orders', '$table', update_key => 'updated_at', name => '$table', options => '{\"scope\": {$scope}}')"
     timed "citus_load_$table" "CALL inflow.sync('$table')"
     quietly "VACUUM ANALYZE $table"

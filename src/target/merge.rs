@@ -163,7 +163,7 @@ impl Merge<'_> {
     }
 
     fn on_conflict(&self, action: &str) -> String {
-        format!("{} ON CONFLICT ({}) DO {action}", self.insert_all(), quote_all(&self.layout.target_key()))
+        format!("{} ON CONFLICT ({}) DO {action}", self.insert_all(), quote_all(self.layout.target_key()))
     }
 
     pub fn insert_or_skip(&self) -> String {
