@@ -30,7 +30,8 @@ on_both! {
         hub.run("CALL inflow.sync(full_load => true)");
         assert_eq!(hub.counts(), [9, 1, 0, 0]);
         hub.assert_in_step("v, u");
-        assert_eq!(hub.one("SELECT count(*) FROM pg_indexes WHERE schemaname = 'src' AND indexdef LIKE '%(u)'"), "1");
+        // Not in the WHERE, which would also describe the temporary indexes that a worker drops as it leaves.
+        assert_eq!(hub.one("SELECT count(*) FILTER (WHERE indexdef LIKE '%(u)') FROM pg_indexes WHERE schemaname = 'src'"), "1");
     }
 
     fn a_mirror_with_a_composite_key_becomes_equal(hub) {
